@@ -1,0 +1,1 @@
+"""Prepare and run models: loading, the partitioner and the engines."""

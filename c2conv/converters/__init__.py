@@ -1,0 +1,1 @@
+"""Converters between Caffe2 nets and ONNX graphs."""

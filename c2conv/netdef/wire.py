@@ -1,0 +1,126 @@
+"""Just enough of protobuf's wire format to move weights as arrays instead of as messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from c2conv.netdef.blobs import Array
+from c2conv.netdef.schema import Argument
+
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+
+_FLOATS = Argument.FLOATS_FIELD_NUMBER
+_FLOAT_TAG = _FLOATS << 3 | FIXED32
+_FLOAT_RECORD = np.dtype([("tag", "u1"), ("value", "<f4")])
+_RECORDS_IN_CACHE = 1 << 16
+
+
+class TruncatedError(DecodeError):
+    """A field runs past the end of its message."""
+
+
+class Field(NamedTuple):
+    number: int
+    kind: int
+    start: int  # of the tag
+    body: int  # of the value, after any length
+    end: int
+
+
+def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for shift in range(0, 70, 7):
+        if position >= len(data):
+            raise TruncatedError
+        byte = data[position]
+        position += 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, position
+    raise DecodeError("a number is too long")
+
+
+def field_at(data: memoryview, start: int) -> Field:
+    tag, body = _read_varint(data, start)
+    number, kind = tag >> 3, tag & 7
+    if number == 0 or kind not in (VARINT, FIXED64, DELIMITED, FIXED32):
+        raise DecodeError("not a field")
+    if kind == VARINT:
+        end = _read_varint(data, body)[1]
+    elif kind == DELIMITED:
+        length, body = _read_varint(data, body)
+        end = body + length
+    else:
+        end = body + (4 if kind == FIXED32 else 8)
+    if end > len(data):
+        raise TruncatedError
+    return Field(number, kind, start, body, end)
+
+
+def fields(data: memoryview) -> Iterator[Field]:
+    position = 0
+    while position < len(data):
+        field = field_at(data, position)
+        yield field
+        position = field.end
+
+
+def varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def header(number: int, length: int) -> bytes:
+    """What precedes a delimited field's bytes."""
+    return varint(number << 3 | DELIMITED) + varint(length)
+
+
+def _float_run(data: memoryview) -> Array:
+    """The unpacked floats at the start of `data`, where each value has a tag byte before it."""
+    records = np.frombuffer(data, _FLOAT_RECORD, len(data) // _FLOAT_RECORD.itemsize)
+    values = np.empty(len(records), np.float32)
+    for start in range(0, len(records), _RECORDS_IN_CACHE):
+        chunk = records[start : start + _RECORDS_IN_CACHE]
+        values[start : start + len(chunk)] = chunk["value"]
+        foreign = chunk["tag"] != _FLOAT_TAG
+        if foreign.any():
+            return values[: start + int(foreign.argmax())]
+    return values
+
+
+def split_floats(argument: memoryview) -> tuple[Argument, Array]:
+    """Parse a serialized Argument, with its `floats` as an array apart from the message."""
+    rest, runs, position = [], [], 0
+    while position < len(argument):
+        field = field_at(argument, position)
+        if field.number == _FLOATS and field.kind == DELIMITED:
+            if (field.end - field.body) % 4:
+                raise DecodeError("packed floats of a broken length")
+            runs.append(np.frombuffer(argument[field.body : field.end], "<f4").astype(np.float32))
+        elif argument[position] == _FLOAT_TAG and not runs:
+            runs.append(_float_run(argument[position:]))
+            position += len(runs[0]) * _FLOAT_RECORD.itemsize
+            continue
+        elif field.number == _FLOATS:  # no writer scatters them, so protobuf may take its time
+            whole = Argument.FromString(bytes(argument))
+            values = np.array(whole.floats, np.float32)
+            whole.ClearField("floats")
+            return whole, values
+        else:
+            rest.append(argument[field.start : field.end])
+        position = field.end
+    values = runs[0] if len(runs) == 1 else np.concatenate([np.empty(0, np.float32), *runs])
+    return Argument.FromString(b"".join(rest)), values
+
+
+def extend_floats(argument: Argument, values: Array) -> None:
+    packed = np.ascontiguousarray(values, "<f4").tobytes()
+    argument.MergeFromString(header(_FLOATS, len(packed)) + packed)
