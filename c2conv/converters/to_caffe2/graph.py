@@ -1,0 +1,335 @@
+"""Walks a model's graphs and functions, and gathers all that cannot be converted."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import onnx
+
+from c2conv import limits
+from c2conv.converters.to_caffe2 import foreign
+from c2conv.converters.to_caffe2.builder import Builder
+from c2conv.converters.to_caffe2.inference import TensorType, infer, tensor_type, type_proto
+from c2conv.converters.to_caffe2.nodes import Node, array_of, attribute_value, upgraded
+from c2conv.converters.to_caffe2.registry import NEWEST_OPSET, find_rule
+from c2conv.converters.to_caffe2.values import Slot, Value
+from c2conv.converters.to_caffe2.writer import write_nets
+from c2conv.errors import (
+    InvalidError,
+    ModelError,
+    OperatorError,
+    Place,
+    UnsupportedError,
+    UnsupportedNetError,
+)
+from c2conv.netdef.blobs import DATA_TYPES, dtype_name
+from c2conv.netdef.schema import NetDef
+
+_ADVICE = (
+    "With --wrap-unsupported (wrap_unsupported=True), such nodes go into Onnxifi operators, "
+    "which c2conv runs and Caffe2 does not."
+)
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """The names that a graph or a function body sees."""
+
+    values: MutableMapping[str, Value | None]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
+    path: tuple[str, ...] = ()
+    in_standard_function: bool = False
+    """Problems then belong to the calling node, since the user never wrote this body."""
+
+
+def import_model(model: onnx.ModelProto, wrap_unsupported: bool = False) -> tuple[NetDef, NetDef]:
+    """The init net and the predict net for a checked model whose tensors are loaded."""
+    return _Importer(model, wrap_unsupported).run()
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto, wrap_unsupported: bool) -> None:
+        self._model = model
+        self._wrap = wrap_unsupported
+        self._g = Builder()
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._problems: dict[Place | str, OperatorError] = {}
+        self._missing: set[Slot] = set()
+
+    def run(self) -> tuple[NetDef, NetDef]:
+        graph, block = self._model.graph, self._g.block
+        weights = {t.name for t in graph.initializer}
+        weights |= {t.values.name for t in graph.sparse_initializer}
+        inputs = {v.name: self._input(v) for v in graph.input if v.name not in weights}
+        scope = _Scope(dict(inputs), {"": 1, **_opsets(self._model.opset_import)})
+        results = self._graph(graph, scope, (), ())
+        block.inputs = [value.slot for value in inputs.values()]
+        named = {name: value.slot for name, value in inputs.items()}
+        claimed = set(block.inputs)
+        for output, value in zip(graph.output, results):
+            if output.name not in named and self._is_storable(value, f"output {output.name!r}"):
+                if value.slot in claimed or value.constant is not None:
+                    value = self._g.emit("Copy", value)
+                value.slot.name = output.name
+                named[output.name] = value.slot
+                claimed.add(value.slot)
+        if self._problems:
+            advice = "" if self._wrap else _ADVICE
+            raise UnsupportedNetError("convert to Caffe2", [*self._problems.values()], advice)
+        block.outputs = [named[output.name] for output in graph.output]
+        return write_nets(block, graph.name or "net")
+
+    def _input(self, info: onnx.ValueInfoProto) -> Value:
+        dtype, shape = tensor_type(info.type)
+        # Exporters reuse one name for sizes that differ, so names prove no equality.
+        value = self._g.variable(dtype, _sizes_only(shape), info.name)
+        if not info.type.HasField("tensor_type"):
+            cause = f"input {info.name!r} is not a tensor, and Caffe2 takes only tensors"
+            self._problems[cause] = UnsupportedError(cause)
+        if dtype is None or not self._is_storable(value, f"input {info.name!r}"):
+            self._missing.add(value.slot)
+        return value
+
+    def _is_storable(self, value: Value, what: str) -> bool:
+        if value.members is None and (value.known_dtype is None or value.dtype in DATA_TYPES):
+            return True
+        kind = dtype_name(value.dtype) if value.members is None else "a sequence"
+        cause = f"{what} is {kind}, a type that Caffe2 lacks"
+        self._problems[cause] = UnsupportedError(cause)
+        return False
+
+    def _graph(
+        self, graph: onnx.GraphProto, outer: _Scope, step: tuple[str, ...], inputs: Sequence[Value]
+    ) -> list[Value]:
+        declared = {info.name: info.type for info in [*graph.value_info, *graph.output]}
+        scope = replace(
+            outer, values=ChainMap({}, outer.values), declared=declared, path=outer.path + step
+        )
+        stored: list[Any] = [(tensor.name, tensor) for tensor in graph.initializer]
+        stored += [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
+        for name, tensor in stored:
+            try:
+                weight = scope.values[name] = self._g.weight(array_of(tensor))
+            except InvalidError as error:
+                raise ModelError(f"initializer {name!r}: {error}") from None
+            weight.slot.name = name
+        if step and not len(inputs) <= len(graph.input) <= len(inputs) + len(stored):
+            raise InvalidError(f"its graph takes {len(graph.input)} inputs, not {len(inputs)}")
+        scope.values.update({info.name: value for info, value in zip(graph.input, inputs)})
+        names = [output.name for output in graph.output]
+        return [value for value in self._nodes(graph.node, scope, names) if value]
+
+    def _nodes(
+        self, nodes: Sequence[onnx.NodeProto], scope: _Scope, outputs: Sequence[str]
+    ) -> list[Value | None]:
+        limits.NESTING.check(len(scope.path), "graphs and functions are nested")
+        for index, proto in _needed(nodes, outputs):
+            place = Place(proto.op_type, index, proto.output[0], " > ".join(scope.path))
+            node = _resolved(proto, scope.attributes)
+            try:
+                results = self._node(node, scope)
+            except OperatorError as error:
+                if scope.in_standard_function:
+                    raise
+                results = self._failed(node, scope, error.at(place))
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                # ONNX's checker lets through attributes and ranks that make no sense together.
+                cause = f"its inputs and attributes do not fit each other ({error!r})"
+                if scope.in_standard_function or not self._problems:
+                    raise InvalidError(
+                        cause, None if scope.in_standard_function else place
+                    ) from error
+                results = self._failed(node, scope, InvalidError(cause, place))
+            for name, value in zip(node.output, results):
+                if name and value:
+                    scope.values[name] = _with_declared(value, scope.declared.get(name))
+                    if not scope.in_standard_function:
+                        value.slot.name = value.slot.name or name
+        return [_lookup(scope, name) for name in outputs]
+
+    def _decoded(self, proto: onnx.NodeProto, scope: _Scope) -> Node:
+        attributes = {
+            a.name: partial(self._graph, a.g, scope, (f"{proto.op_type}'s {a.name}",))
+            if a.type == a.GRAPH
+            else attribute_value(a)
+            for a in proto.attribute
+        }
+        inputs = [_lookup(scope, name) for name in proto.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        count = max(position for position, name in enumerate(proto.output) if name) + 1
+        return Node(proto.op_type, inputs, attributes, count, scope.opsets.get("", NEWEST_OPSET))
+
+    def _node(self, proto: onnx.NodeProto, scope: _Scope) -> Sequence[Value | None]:
+        self._g.count_node()
+        if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
+            return self._call(function, proto, scope, function.attribute_proto, standard=False)
+        if proto.domain in foreign.CAFFE2_DOMAINS:
+            inputs = [value for name in proto.input if (value := _lookup(scope, name))]
+            return foreign.caffe2_operator(self._g, proto, inputs)
+        schema = _schema(proto, scope)
+        if not schema.domain and find_rule(proto.op_type, scope.opsets[""]):
+            return self._g.convert(upgraded(self._g, self._decoded(proto, scope)))
+        defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
+        return self._call(_body(schema, proto, scope), proto, scope, defaults, standard=True)
+
+    def _call(
+        self,
+        function: onnx.FunctionProto,
+        proto: onnx.NodeProto,
+        outer: _Scope,
+        defaults: Sequence[onnx.AttributeProto],
+        standard: bool,
+    ) -> list[Value | None]:
+        values: dict[str, Value | None] = dict.fromkeys(function.input)
+        values.update(zip(function.input, (_lookup(outer, name) for name in proto.input)))
+        scope = _Scope(
+            values,
+            {**outer.opsets, **_opsets(function.opset_import)},
+            {attribute.name: attribute for attribute in [*defaults, *proto.attribute]},
+            path=(*outer.path, function.name),
+            in_standard_function=standard or outer.in_standard_function,
+        )
+        wanted = [inner if name else "" for inner, name in zip(function.output, proto.output)]
+        return self._nodes(function.node, scope, wanted)
+
+    def _failed(self, proto: onnx.NodeProto, scope: _Scope, error: OperatorError) -> list[Value]:
+        """Wrap the node, or note the problem and go on with stand-ins, to find the others."""
+        reads = {name: value for name in _reads(proto) if (value := scope.values.get(name))}
+        follows_failure = any(value.slot in self._missing for value in reads.values())
+        if isinstance(error, InvalidError) and not self._problems:
+            raise error
+        types = self._output_types(proto, scope)
+        if self._wrap and not follows_failure:
+            try:
+                return foreign.wrapped(self._g, proto, reads, types, scope.opsets)
+            except UnsupportedError as second:
+                error = UnsupportedError(f"{error.cause}; to be wrapped, {second}", error.place)
+        if not follows_failure or not _has_conversion(proto):
+            self._problems[error.place or error.cause] = error
+        results = [self._g.variable(*kind) for kind in types]
+        self._missing.update(
+            v.slot for v in results if v.known_shape is None or v.known_dtype not in DATA_TYPES
+        )
+        return results
+
+    def _output_types(self, proto: onnx.NodeProto, scope: _Scope) -> list[TensorType]:
+        types = [TensorType()] * len(proto.output)
+        if not any(attribute.HasField("g") for attribute in proto.attribute):
+            try:
+                node = self._decoded(proto, scope)
+                if not _schema(proto, scope).domain:
+                    types[: node.outputs] = infer(upgraded(self._g, node))
+            except OperatorError:
+                pass  # the declared types stand in
+        for position, name in enumerate(proto.output):
+            if types[position].dtype is None and name in scope.declared:
+                dtype, shape = tensor_type(scope.declared[name])
+                types[position] = TensorType(dtype, _sizes_only(shape))
+        return types
+
+
+def _opsets(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
+
+
+def _sizes_only(shape: Sequence[Any] | None) -> tuple[int | None, ...] | None:
+    return None if shape is None else tuple(d if isinstance(d, int) else None for d in shape)
+
+
+def _lookup(scope: _Scope, name: str) -> Value | None:
+    if name and name not in scope.values:
+        raise InvalidError(f"nothing makes {name!r}")
+    return scope.values[name] if name else None
+
+
+def _with_declared(value: Value, declared: onnx.TypeProto | None) -> Value:
+    """Declared sizes are often stale, so only a missing type or rank is taken from them."""
+    if declared is None:
+        return value
+    dtype, shape = tensor_type(declared)
+    if value.known_shape is None and shape is not None:
+        value = value.shaped([None] * len(shape))
+    return replace(value, known_dtype=dtype) if value.known_dtype is None else value
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and all the names that its graphs use."""
+    yield from node.input
+    for attribute in node.attribute:
+        yield from (output.name for output in attribute.g.output)
+        for inner in attribute.g.node:
+            yield from _reads(inner)
+
+
+def _needed(
+    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+) -> list[tuple[int, onnx.NodeProto]]:
+    live, kept = set(filter(None, outputs)), []
+    for index in reversed(range(len(nodes))):
+        if live.intersection(nodes[index].output):
+            live.update(filter(None, _reads(nodes[index])))
+            kept.append((index, nodes[index]))
+    return kept[::-1]
+
+
+def _resolved(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """The node with the caller's attributes in place of references to them."""
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    result = onnx.NodeProto()
+    result.CopyFrom(node)
+    del result.attribute[:]
+    for attribute in node.attribute:
+        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
+        if source is not None:
+            result.attribute.append(source)
+            result.attribute[-1].name = attribute.name
+    return result
+
+
+def _has_conversion(proto: onnx.NodeProto) -> bool:
+    if not onnx.defs.has(proto.op_type, proto.domain):
+        return proto.domain in foreign.CAFFE2_DOMAINS
+    schema: Any = onnx.defs.get_schema(proto.op_type, domain=proto.domain)
+    has_body = schema.has_function or schema.has_context_dependent_function
+    return has_body or bool(find_rule(proto.op_type, NEWEST_OPSET))
+
+
+def _schema(proto: onnx.NodeProto, scope: _Scope) -> onnx.defs.OpSchema:
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    try:
+        schema = onnx.defs.get_schema(proto.op_type, scope.opsets.get(domain, 0), domain)
+    except onnx.defs.SchemaError:
+        raise UnsupportedError(f"ONNX does not define it in the domain {proto.domain!r}") from None
+    if not domain and schema.since_version > NEWEST_OPSET:
+        raise UnsupportedError(f"it changed after opset {NEWEST_OPSET}, the newest c2conv knows")
+    return schema
+
+
+def _body(schema: Any, proto: onnx.NodeProto, scope: _Scope) -> onnx.FunctionProto:
+    """ONNX's own definition of an operator in terms of simpler ones."""
+    plain = schema.function_opset_versions
+    versions = plain or schema.context_dependent_function_opset_versions
+    if not versions:
+        raise UnsupportedError("no stock Caffe2 operators compute it")
+    version = max((v for v in versions if v <= scope.opsets[schema.domain]), default=min(versions))
+    if plain:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    inputs = [_lookup(scope, name) for name in proto.input]
+    types = [type_proto(value).SerializeToString() if value else b"" for value in inputs]
+    try:
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, proto.SerializeToString(), types
+        )
+    except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
+        body = b""
+    if not body:
+        raise UnsupportedError("ONNX gives no function body for these inputs and attributes")
+    return onnx.FunctionProto.FromString(body)

@@ -1,0 +1,133 @@
+"""Activation functions. Those without a rule here expand to ONNX's function bodies."""
+
+from __future__ import annotations
+
+import math
+
+from c2conv.converters.to_caffe2.builder import Builder
+from c2conv.converters.to_caffe2.nodes import Node
+from c2conv.converters.to_caffe2.registry import rule
+from c2conv.converters.to_caffe2.rules.transcendental import log1p
+from c2conv.converters.to_caffe2.values import Value, product
+from c2conv.netdef.blobs import (
+    FLOAT32,
+    FLOAT64,
+)
+
+
+@rule("Relu", folds=True)
+def relu(g: Builder, x: Value) -> Value:
+    return g.emit("Relu", x) if x.known_dtype is None or x.is_of(FLOAT32) else x.apply("Max", 0)
+
+
+@rule("Sigmoid")
+def sigmoid(g: Builder, x: Value) -> Value:
+    return 1 / (1 + (-x).apply("Exp")) if x.is_of(FLOAT64) else g.emit("Sigmoid", x)
+
+
+@rule("LeakyRelu")
+def leaky_relu(g: Builder, x: Value, *, alpha: float = 0.01) -> Value:
+    if x.dtype != FLOAT32:
+        return (x < 0).where(x * alpha, x)
+    return g.emit("LeakyRelu", x, alpha=alpha)
+
+
+@rule("PRelu")
+def prelu(g: Builder, x: Value, slope: Value, *, node: Node) -> Value:
+    if node.opset < 7 and slope.rank == 1 and x.rank > 1 and slope.shape[0] == x.shape[1]:
+        slope = slope.along(1, x.rank)
+    if x.dtype == FLOAT32 and x.rank > 1:
+        sizes = (1,) * (x.rank - slope.rank) + slope.shape
+        if product([sizes[0], *sizes[2:]]) == 1 and sizes[1] in (1, x.shape[1]):
+            return g.emit("PRelu", x, slope.reshape(-1))
+    return (x < 0).where(x * slope, x)
+
+
+@rule("Elu", limits="not float64")
+def elu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return g.emit("Elu", x, alpha=alpha)
+
+
+@rule("Selu", limits="not float64")
+def selu(
+    g: Builder, x: Value, *, node: Node, alpha: float | None = None, gamma: float | None = None
+) -> Value:
+    usual = (
+        (1.6732, 1.0507)
+        if node.opset < 6
+        else (1.67326319217681884765625, 1.05070102214813232421875)
+    )
+    alpha, gamma = usual[0] if alpha is None else alpha, usual[1] if gamma is None else gamma
+    if gamma <= 1:  # Caffe2's Selu refuses such a scale
+        return x.apply("Elu", alpha=alpha) * gamma
+    return g.emit("Selu", x, alpha=alpha, scale=gamma)
+
+
+@rule("HardSigmoid")
+def hard_sigmoid(g: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    if x.dtype != FLOAT32:
+        return (x * alpha + beta).clip(0, 1)
+    return g.emit("HardSigmoid", x, alpha=alpha, beta=beta)
+
+
+@rule("ThresholdedRelu")
+def thresholded_relu(g: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    if x.dtype != FLOAT32:
+        return (x > alpha).where(x, 0)
+    return g.emit("ThresholdedRelu", x, alpha=alpha)
+
+
+@rule("Softsign")
+def softsign(g: Builder, x: Value) -> Value:
+    return g.emit("Softsign", x) if x.dtype == FLOAT32 else x / (abs(x) + 1)
+
+
+@rule("Softplus")
+def softplus(g: Builder, x: Value) -> Value:
+    # Caffe2's Softplus overflows above 88.
+    return x.apply("Relu") + log1p((-abs(x)).apply("Exp"))
+
+
+@rule("Mish", since=18)
+def mish(g: Builder, x: Value) -> Value:
+    return g.emit("Mish", x) if x.dtype == FLOAT32 else x * x.apply("Softplus").apply("Tanh")
+
+
+@rule("Gelu", since=20, limits="float64 only in the tanh form")
+def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
+    if x.dtype == FLOAT64 and approximate == "tanh":
+        inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+        return x * 0.5 * (1 + inner.apply("Tanh"))
+    return g.emit("Gelu", x, fast_gelu=1 if approximate == "tanh" else None)
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def flattening_softmax(g: Builder, x: Value, *, node: Node, axis: int = 1) -> Value:
+    """Before opset 13 these flatten from their axis, as Caffe2's Softmax does."""
+    if node.op_type == "Softmax" and not x.is_of(FLOAT64):
+        return g.emit("Softmax", x, axis=x.axis(axis) if x.known_shape else axis)
+    if x.axis(axis) == x.rank - 1:
+        return x.apply(node.op_type, axis=-1)
+    return x.apply("Flatten", axis=axis).apply(node.op_type, axis=1).reshape(x.dims())
+
+
+@rule("Softmax", since=13, widens=False)
+def softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    axis = x.axis(axis)
+    if x.dtype != FLOAT32:
+        grown = (x - x.reduce("Max", axis, keep=True)).apply("Exp")
+        return grown / grown.reduce("Sum", axis, keep=True)
+    if product(x.shape[axis + 1 :]) == 1:
+        return g.emit("Softmax", x, axis=axis)
+    return x.move(axis, -1).apply("Softmax", axis=-1).move(-1, axis)
+
+
+@rule("LogSoftmax", since=13)
+def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    shifted = x - x.reduce("Max", axis, keep=True)
+    return shifted - shifted.apply("Exp").reduce("Sum", axis, keep=True).apply("Log")
+
+
+@rule("Hardmax", since=13)
+def hardmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    return x.apply("ArgMax", axis=axis).equals(g.arange(x.dim(axis)).along(x.axis(axis), x.rank))

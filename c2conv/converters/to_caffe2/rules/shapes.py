@@ -1,0 +1,253 @@
+"""Reading and changing shapes, and moving elements about."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from c2conv.converters.to_caffe2.builder import Builder, widened
+from c2conv.converters.to_caffe2.inference import items_of
+from c2conv.converters.to_caffe2.nodes import Node
+from c2conv.converters.to_caffe2.registry import rule
+from c2conv.converters.to_caffe2.rules.tensors import sizes_in
+from c2conv.converters.to_caffe2.values import Dim, Shape, Value, product
+from c2conv.netdef.blobs import (
+    BOOL,
+    INT32,
+    INT64,
+)
+
+
+@rule("Shape", widens=False)
+def shape_(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    if x.known_shape is None:
+        whole = g.emit("Shape", x, gives=INT64).shaped([None])
+        return whole.slice(0, start, 2**63 - 1 if end is None else end)
+    sizes, axes = x.shape[start:end], range(x.rank)[start:end]
+    if product(sizes) is not None:
+        return g.constant(np.array(sizes, INT64))
+    result = g.emit("Shape", x, gives=INT64, axes=axes if len(axes) < x.rank else None)
+    return g.holding(result.shaped([len(sizes)]), sizes)
+
+
+@rule("Size", widens=False)
+def size(g: Builder, x: Value) -> Value:
+    return g.emit("Size", x, gives=INT64) if x.count is None else g.value(x.count)
+
+
+@rule("Reshape", folds=True, widens=False)
+def reshape(g: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    items = items_of(shape)
+    if items is None:
+        return g.emit_many("Reshape", [x, shape], [None, INT64])[0]
+    if 0 in items and x.known_shape is not None and not allowzero:
+        target = _solved(x, [x.shape[x.axis(i)] if d == 0 else d for i, d in enumerate(items)])
+    else:
+        target = _solved(x, [None if d == 0 and not allowzero else d for d in items])
+    if target == x.known_shape:
+        return x
+    if layer := _as_fully_connected(g, x, target):
+        return layer
+    unfixed = [dim for dim in target if not isinstance(dim, int)]
+    if shape.constant is not None and len(unfixed) != 1:
+        sizes: Sequence[Dim] = items
+    elif len(unfixed) <= 1 and 0 not in target:
+        sizes = [dim if isinstance(dim, int) else -1 for dim in target]
+    else:
+        return g.emit_many("Reshape", [x, shape], [None, INT64])[0].shaped(target)
+    if 0 not in sizes and (step := x.made_by("Reshape", "Flatten", "Squeeze", "ExpandDims")):
+        x = step.inputs[0]
+        if target == x.known_shape:
+            return x
+    return g.emit_many("Reshape", [x], [None, INT64], shape=sizes)[0].shaped(target)
+
+
+def _solved(x: Value, target: list[Dim]) -> Shape:
+    """The target with its -1 replaced by what the other sizes leave."""
+    if -1 in target:
+        others, left = [dim for dim in target if dim != -1], list(x.known_shape or [None])
+        for dim in [dim for dim in others if isinstance(dim, str)]:
+            if dim in left:
+                left.remove(dim)
+                others.remove(dim)
+        symbols = [dim for dim in left if not isinstance(dim, int)]
+        have, used = product([dim for dim in left if isinstance(dim, int)]), product(others)
+        solution: Dim = None
+        if used and have is not None and not symbols:
+            solution = have // used
+        elif used and have == used and len(symbols) == 1:
+            solution = symbols[0]
+        target[target.index(-1)] = solution
+    return tuple(target)
+
+
+def _as_fully_connected(g: Builder, x: Value, target: Shape) -> Value | None:
+    """An FC between two reshapes is one FC with an axis."""
+    step = x.made_by("FC")
+    if step is None or x.known_shape is None or target[-1:] != x.shape[-1:] or len(target) < 2:
+        return None
+    source, weights, bias = step.inputs
+    if before := source.made_by("Reshape", "Flatten"):
+        source = before.inputs[0]
+    axis, shape = len(target) - 1, source.known_shape
+    if shape is None or shape[:axis] != target[:-1] or len(shape) <= axis:
+        return None
+    if product(shape[axis:]) != weights.shape[1]:
+        return None
+    return g.emit("FC", source, weights, bias, axis=axis).shaped(target)
+
+
+@rule("Flatten", folds=True, widens=False)
+def flatten(g: Builder, x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis >= 0 else x.axis(axis)
+    if x.known_shape is not None and x.rank == 2 and axis == 1:
+        return x
+    return g.emit("Flatten", x, axis=axis)
+
+
+@rule("Squeeze", limits="constant axes, or a fixed shape", folds=True, widens=False)
+def squeeze(g: Builder, x: Value, axes: Value | None = None) -> Value:
+    if axes is None:
+        dims = [axis for axis in range(x.rank) if x.size(axis) == 1]
+    else:
+        dims = sorted({x.axis(axis) for axis in axes.ints("axes")})
+    if (step := x.made_by("ExpandDims")) and step.arguments["dims"] == dims:
+        return step.inputs[0]
+    return g.emit("Squeeze", x, dims=dims) if dims else x
+
+
+@rule("Unsqueeze", limits="constant axes", folds=True, widens=False)
+def unsqueeze(g: Builder, x: Value, axes: Value) -> Value:
+    given = axes.ints("axes")
+    dims = sorted(axis if axis >= 0 else axis + x.rank + len(given) for axis in given)
+    if (step := x.made_by("Squeeze")) and step.arguments["dims"] == dims:
+        return step.inputs[0]
+    return g.emit("ExpandDims", x, dims=dims) if dims else x
+
+
+def _as_number(x: Value) -> Value:
+    return x.cast(INT32) if x.is_of(BOOL) else widened(x)
+
+
+@rule("Transpose", folds=True, widens=False)
+def transpose(g: Builder, x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    axes = list(range(x.rank)[::-1] if perm is None else perm)
+    if step := x.made_by("Transpose"):
+        x, axes = step.inputs[0], [step.arguments["axes"][axis] for axis in axes]
+    return x if axes == sorted(axes) else g.emit("Transpose", _as_number(x), axes=axes)
+
+
+@rule("Concat", folds=True, widens=False)
+def concat(g: Builder, *parts: Value, axis: int) -> Value:
+    axis = parts[0].axis(axis)
+    kept = [part for part in parts if part.known_shape is None or part.shape[axis] != 0]
+    if len(kept) < 2:
+        return (kept or parts)[0]
+    return g.emit_many("Concat", kept, [None, INT32], axis=axis)[0]
+
+
+@rule("Split", folds=True, widens=False)
+def split(
+    g: Builder,
+    x: Value,
+    sizes: Value | None = None,
+    *,
+    node: Node,
+    axis: int = 0,
+    num_outputs: int = 0,
+) -> list[Value]:
+    axis, count = x.axis(axis), node.outputs
+    gives = [None] * count
+    if sizes is None and node.opset < 18:
+        return g.emit_many("Split", [x], gives, axis=axis)
+    if sizes is None:
+        part = (x.dim(axis) + (count - 1)) / count
+        ends = (part * np.arange(count + 1)).apply("Min", x.dim(axis))
+        sizes = ends.slice(0, 1) - ends.slice(0, 0, -1)
+    if sizes.constant is not None:
+        return g.emit_many("Split", [x], gives, axis=axis, split=sizes.constant)
+    parts = g.emit_many("Split", [x, sizes.cast(INT32)], gives, axis=axis)
+    return [part.shaped([*x.shape[:axis], None, *x.shape[axis + 1 :]]) for part in parts]
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    result: list[Dim] = []
+    for dims in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        others = set(dims) - {1}
+        fixed = [dim for dim in others if isinstance(dim, int)]
+        result.append(fixed[0] if fixed else None if len(others) > 1 else next(iter(others), 1))
+    return tuple(result[::-1])
+
+
+@rule("Expand", since=8, folds=True, widens=False)
+def expand(g: Builder, x: Value, shape: Value) -> Value:
+    sizes = sizes_in(shape)
+    target = None if sizes is None or x.known_shape is None else broadcast_shape(x.shape, sizes)
+    if target is not None and target == x.known_shape:
+        return x
+    x = _as_number(x)
+    if shape.constant is not None and shape.constant.all():
+        return g.emit("Expand", x, shape).shaped(target)
+    # Caffe2's Expand keeps a size of 1 where it is asked for 0.
+    return (x * g.full(shape, 1, x.dtype)).shaped(target)
+
+
+def broadcast_all(g: Builder, *values: Value) -> list[Value]:
+    """The values in one shape, for operators that do not broadcast."""
+    target = broadcast_shape(*(value.shape for value in values))
+    if None in target:
+        ones = reduce(Value.__mul__, [g.full(v.dims(), 1, INT32) for v in values if v.count != 1])
+        shape = g.vector([1] * (len(target) - ones.rank), ones.dims())
+        return [g("Expand", value, shape).shaped(items_of(shape)) for value in values]
+    sources = {dim: (value, axis) for value in values for axis, dim in enumerate(value.shape)}
+
+    def stretched(value: Value) -> Value:
+        if value.shape == target:
+            return value
+        have = (None,) * (len(target) - value.rank) + value.shape
+        sizes = [
+            dim
+            if isinstance(dim, int)
+            else 1
+            if dim == own
+            else sources[dim][0].dim(sources[dim][1])
+            for dim, own in zip(target, have)
+        ]
+        return g("Expand", value, g.vector(*sizes))
+
+    return [stretched(value) for value in values]
+
+
+@rule("Tile", infers=False, widens=False)
+def tile_one_axis(g: Builder, x: Value, tiles: Value, axis: Value) -> Value:
+    chosen = np.arange(x.rank) == x.axis(axis.ints("axis")[0])
+    return g("Tile", x, g.constant(chosen).where(tiles.cast(INT64).reshape(), 1))
+
+
+@rule("Tile", since=6, folds=True, widens=False)
+def tile(g: Builder, x: Value, repeats: Value) -> Value:
+    if repeats.constant is not None and (repeats.constant == 1).all():
+        return x
+    return g.emit("NumpyTile", x, repeats)
+
+
+@rule("DepthToSpace", widens=False)
+def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    n, c, h, w = (x.dim(axis) for axis in range(4))
+    depth = c / blocksize**2
+    if mode == "DCR":
+        blocks = x.reshape(n, blocksize, blocksize, depth, h, w).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(n, depth, blocksize, blocksize, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(n, depth, h * blocksize, w * blocksize)
+
+
+@rule("SpaceToDepth", widens=False)
+def space_to_depth(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    n, c, h, w = x.dim(0), x.dim(1), x.dim(2) / blocksize, x.dim(3) / blocksize
+    perm = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = x.reshape(n, c, h, blocksize, w, blocksize).transpose(*perm)
+    return blocks.reshape(n, c * blocksize**2, h, w)

@@ -1,0 +1,87 @@
+"""Largest and distinct elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from c2conv.converters.to_caffe2.builder import Builder
+from c2conv.converters.to_caffe2.inference import items_of
+from c2conv.converters.to_caffe2.registry import rule
+from c2conv.converters.to_caffe2.rules.indexing import scattered, true_places
+from c2conv.converters.to_caffe2.values import Value, product
+from c2conv.errors import UnsupportedError
+from c2conv.netdef.blobs import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+)
+
+
+def _keys(x: Value) -> list[Value]:
+    """float32 keys that order x, the most significant first. Caffe2 sorts nothing else."""
+    if x.dtype == FLOAT32:
+        return [x]
+    if x.dtype == FLOAT64:
+        raise UnsupportedError("Caffe2's TopK does not take float64")
+    x, keys = x.cast(INT32) if x.dtype == BOOL else x, []
+    for _ in range(x.dtype.itemsize // 4):
+        low = x.apply("BitwiseAnd", 2**22 - 1)
+        keys.append(low.cast(FLOAT32))
+        x = (x - low) / 2**22
+    return [x.cast(FLOAT32), *keys[::-1]]
+
+
+def _largest(g: Builder, x: Value, k: Value, axis: int) -> list[Value]:
+    if k.scalar is None:
+        results = g.emit_many("TopK", [x, k.reshape(1)], [None, INT64], axis=axis)
+    else:
+        results = g.emit_many("TopK", [x], [None, INT64], k=k.scalar, axis=axis)
+    count = (items_of(k) or [None])[0]
+    shape = g.with_symbols([*x.shape[:axis], count, *x.shape[axis + 1 :]])
+    return [result.shaped(shape) for result in results]
+
+
+def _order(g: Builder, keys: Sequence[Value], axis: int) -> Value:
+    """The places in descending order. TopK keeps ties in order, so it can sort key by key."""
+    order = _largest(g, keys[-1], keys[-1].dim(axis), axis)[1]
+    for key in keys[-2::-1]:
+        moved = g("GatherElements", key, order, axis=axis)
+        order = g("GatherElements", order, _largest(g, moved, key.dim(axis), axis)[1], axis=axis)
+    return order
+
+
+@rule("TopK", limits="not float64")
+def top_k(
+    g: Builder, x: Value, k: Value, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    axis = x.axis(axis)
+    keys = [key if largest else -key for key in _keys(x)]
+    if x.dtype == FLOAT32:
+        values, places = _largest(g, keys[0], k, axis)
+        return [values if largest else -values, places]
+    places = _order(g, keys, axis).slice(axis, 0, k)
+    return [g("GatherElements", x, places, axis=axis), places]
+
+
+@rule("Unique", since=11, limits="not float64; along an axis, slices of a small fixed size")
+def unique(g: Builder, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, x.axis(axis))
+    moved = x.move(axis, 0)
+    width, count = product(moved.shape[1:]), x.dim(axis)
+    if not width or width > 256:
+        raise UnsupportedError("slices must have a fixed size, of 1 to 256 elements")
+    rows = moved.reshape(count, width)
+    order = _order(g, [-key for i in range(width) for key in _keys(rows.take(i, 1))], 0)
+    ranks, ordered = g.arange(count), rows.take(order)
+    earlier = ordered.take((ranks - 1).apply("Max", 0))
+    starts_group = (~ordered.equals(earlier)).reduce("Max", 1) | ranks.equals(0)
+    starts = true_places(g, starts_group)
+    firsts, counts = order.take(starts), g.vector(starts.slice(0, 1), count) - starts
+    inverse = scattered(g, ranks, order, g("CumSum", starts_group.cast(INT64), 0) - 1, "none")
+    if not sorted:
+        seen = _order(g, [-key for key in _keys(firsts)], 0)
+        inverse = scattered(g, seen, seen, g.arange(seen.dim(0)), "none").take(inverse)
+        firsts, counts = firsts.take(seen), counts.take(seen)
+    return [x.take(firsts, axis), firsts, inverse, counts]

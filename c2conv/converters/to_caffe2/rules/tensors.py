@@ -1,0 +1,218 @@
+"""Making tensors, and changing their type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from c2conv.converters.to_caffe2.builder import Builder, widened
+from c2conv.converters.to_caffe2.inference import items_of
+from c2conv.converters.to_caffe2.nodes import Node, numpy_dtype
+from c2conv.converters.to_caffe2.registry import rule
+from c2conv.converters.to_caffe2.values import Shape, Value
+from c2conv.errors import InvalidError, UnsupportedError
+from c2conv.netdef.blobs import (
+    BOOL,
+    DATA_TYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    STRING,
+    Array,
+    DType,
+    dtype_name,
+)
+
+
+@rule("Constant", infers=False)
+def constant(
+    g: Builder,
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+) -> Value:
+    forms = [
+        (value, None),
+        (sparse_value, None),
+        (value_float, FLOAT32),
+        (value_floats, FLOAT32),
+        (value_int, INT64),
+        (value_ints, INT64),
+        (value_string, STRING),
+        (value_strings, STRING),
+    ]
+    arrays = [np.asarray(given, dtype) for given, dtype in forms if given is not None]
+    if len(arrays) != 1:
+        raise InvalidError("it must have exactly one value")
+    return g.constant(arrays[0]) if arrays[0].size <= 16 else g.weight(arrays[0])
+
+
+@rule("Identity", widens=False, infers=False)
+def identity(g: Builder, x: Value) -> Value:
+    return x
+
+
+@rule("OptionalGetElement", since=15, limits="tensors only", widens=False, infers=False)
+def optional_get_element(g: Builder, x: Value) -> Value:
+    return x
+
+
+@rule("OptionalHasElement", since=15, limits="tensors only", widens=False, infers=False)
+def optional_has_element(g: Builder, x: Value | None = None) -> Value:
+    return g.constant(np.array(x is not None))
+
+
+@rule("Dropout", limits="not in training mode", widens=False, infers=False)
+def dropout(
+    g: Builder,
+    x: Value,
+    ratio: Value | None = None,
+    training: Value | None = None,
+    *,
+    node: Node,
+    seed: int = 0,
+    is_test: int = 1,
+) -> list[Value]:
+    drops = ratio is None or ratio.scalar != 0
+    if drops and training and training.known("training_mode").any():
+        raise UnsupportedError("training mode drops values at random")
+    if node.outputs == 1:
+        return [x]
+    return [x, g.full(x.dims(), 1, BOOL if node.opset >= 10 else x.dtype)]
+
+
+@rule("Cast", limits="Caffe2's types, and not to or from strings", folds=True, widens=False)
+def cast(g: Builder, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    dtype = numpy_dtype(to)
+    if x.is_of(dtype):
+        return x
+    if dtype not in DATA_TYPES or dtype == STRING:
+        raise UnsupportedError(f"Caffe2 cannot cast to {dtype_name(dtype)} as ONNX does")
+    if dtype == FLOAT16:
+        return g.emit("FloatToHalf", x.cast(FLOAT32), gives=FLOAT16).shaped(x.known_shape)
+    if x.is_of(FLOAT16):
+        return g.emit("HalfToFloat", x, gives=FLOAT32).shaped(x.known_shape)
+    step = x.made_by("Cast")
+    if step and step.inputs[0].is_of(dtype) and _holds_all(x.dtype, dtype):
+        return step.inputs[0].shaped(x.known_shape)
+    return g.emit("Cast", x, gives=dtype, to=DATA_TYPES[dtype]).shaped(x.known_shape)
+
+
+def _holds_all(wide: DType, narrow: DType) -> bool:
+    return narrow != INT64 and np.can_cast(narrow, wide)
+
+
+@rule("CastLike", since=15, widens=False)
+def cast_like(
+    g: Builder, x: Value, model: Value, *, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    if x.constant is not None and model.dtype not in DATA_TYPES:
+        raise UnsupportedError(f"Caffe2 has no {dtype_name(model.dtype)} tensors")
+    return x.cast(model.dtype)
+
+
+def sizes_in(shape: Value) -> Shape | None:
+    """What is known of the shape that a vector holds."""
+    items = items_of(shape)
+    if items and any(isinstance(item, int) and item < 0 for item in items):
+        raise InvalidError("a size is negative")
+    return items
+
+
+@rule("ConstantOfShape", since=9, folds=True)
+def constant_of_shape(g: Builder, shape: Value, *, value: Array | None = None) -> Value:
+    fill = g.constant(np.zeros((), FLOAT32) if value is None else value.reshape(()))
+    if fill.dtype == FLOAT64 and float(np.float32(fill.scalar)) != fill.scalar:
+        return g.full(shape, 1, FLOAT64) * fill
+    fill = widened(fill)
+    if fill.dtype not in DATA_TYPES:
+        raise UnsupportedError(f"Caffe2 has no {dtype_name(fill.dtype)} tensors")
+    arguments = {"value": fill.scalar, "dtype": DATA_TYPES[fill.dtype]}
+    if shape.constant is not None:
+        result = g.emit("ConstantFill", gives=fill.dtype, shape=shape.constant, **arguments)
+    else:
+        result = g.emit("ConstantFill", shape, gives=fill.dtype, input_as_shape=1, **arguments)
+    return result.shaped(sizes_in(shape))
+
+
+@rule("Range", since=11, folds=True)
+def range_(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    if start.dtype.kind == "i" and (delta.scalar is None or delta.scalar < -1):
+        # Going down in integers, Caffe2's Range rounds its length the wrong way.
+        count = (limit - start + delta - delta.apply("Sign")) / delta
+        return g.arange(count).cast(start.dtype) * delta + start
+    result = g.emit("Range", start, limit, delta)
+    if start.scalar == 0 and delta.scalar == 1 and limit.items:
+        return result.shaped(limit.items)
+    return result
+
+
+@rule("EyeLike", since=9, widens=False)
+def eye_like(g: Builder, x: Value, *, k: int = 0, dtype: int = 0) -> Value:
+    return _diagonals(g, x).equals(k)
+
+
+@rule("Trilu", since=14)
+def trilu(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    offset = k.reshape() if k else 0
+    return (_diagonals(g, x) >= offset if upper else _diagonals(g, x) <= offset).where(x, 0)
+
+
+def _diagonals(g: Builder, x: Value) -> Value:
+    return g.arange(x.dim(-1)) - g.arange(x.dim(-2)).unsqueeze(1)
+
+
+@rule("OneHot", since=9)
+def one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    size, places = depth.reshape().cast(INT64), indices.cast(INT64)
+    places = (places < 0).where(places + size, places).unsqueeze(axis)
+    hits = places.equals(g.arange(size).along(places.axis(axis), places.rank))
+    return values.take(hits.cast(INT32))
+
+
+_UNSEEDED = "the values come from Caffe2's generator, and a seed is refused"
+
+
+@rule("RandomUniform", "RandomUniformLike", limits=_UNSEEDED, random=True)
+def random_uniform(
+    g: Builder,
+    x: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    low: float = 0.0,
+    high: float = 1.0,
+    dtype: int = 1,
+) -> Value:
+    return _random_fill(g, "UniformFill", x, shape, min=low, max=high)
+
+
+@rule("RandomNormal", "RandomNormalLike", limits=_UNSEEDED, random=True)
+def random_normal(
+    g: Builder,
+    x: Value | None = None,
+    *,
+    shape: Sequence[int] = (),
+    mean: float = 0.0,
+    scale: float = 1.0,
+    dtype: int = 1,
+) -> Value:
+    return _random_fill(g, "GaussianFill", x, shape, mean=mean, std=scale)
+
+
+def _random_fill(
+    g: Builder, op_type: str, x: Value | None, shape: Sequence[int], **arguments: Any
+) -> Value:
+    sizes = x.dims() if x else g.value(shape)
+    if sizes.constant is not None:
+        return g.emit(op_type, gives=FLOAT32, shape=sizes.constant, **arguments)
+    return g.emit(op_type, sizes, gives=FLOAT32, input_as_shape=1, **arguments)

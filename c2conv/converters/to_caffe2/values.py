@@ -1,0 +1,258 @@
+"""The tensors and operators of a net under construction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from c2conv.errors import InvalidError, UnsupportedError
+from c2conv.netdef.blobs import Array, DType
+
+if TYPE_CHECKING:
+    from c2conv.converters.to_caffe2.builder import Builder
+
+Dim: TypeAlias = int | str | None
+"""A size, or a symbol that stands for one size wherever it occurs, or None for unknown."""
+Shape: TypeAlias = tuple[Dim, ...]
+Operand: TypeAlias = "Value | Array | Sequence[int] | int | float | None"
+
+
+@dataclass(eq=False)
+class Slot:
+    """A blob. Its name is only a wish until the net is written."""
+
+    name: str = ""
+    constant: Array | None = None
+    step: Step | None = None
+
+
+@dataclass(eq=False)
+class Step:
+    """A Caffe2 operator. An argument may be a Block."""
+
+    type: str
+    inputs: Sequence[Value]
+    outputs: Sequence[Slot]
+    arguments: dict[str, Any]
+
+
+@dataclass(eq=False)
+class Block:
+    """A net, or a net nested in an operator."""
+
+    steps: list[Step] = field(default_factory=list)
+    inputs: list[Slot] = field(default_factory=list)
+    outputs: list[Slot] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A blob and what is known of it. Its methods and operators have ONNX's meanings."""
+
+    builder: Builder
+    slot: Slot
+    known_dtype: DType | None = None
+    known_shape: Shape | None = None
+    items: Shape | None = None
+    """The elements of a vector or scalar that is made of sizes."""
+    members: tuple[Value, ...] | None = None
+    """The tensors of a sequence, which exists only while the net is built."""
+
+    __array_ufunc__ = None  # NumPy scalars then defer to the reflected operators
+
+    @property
+    def constant(self) -> Array | None:
+        return self.slot.constant
+
+    @property
+    def dtype(self) -> DType:
+        if self.known_dtype is None:
+            raise UnsupportedError("an input's type is unknown; declare it in the value_info")
+        return self.known_dtype
+
+    @property
+    def shape(self) -> Shape:
+        if self.known_shape is None:
+            raise UnsupportedError("an input's rank is unknown; declare it in the value_info")
+        return self.known_shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> int | None:
+        return None if self.known_shape is None else product(self.known_shape)
+
+    def is_of(self, dtype: DType) -> bool:
+        """False where the type is unknown; NumPy would take None for float64."""
+        return self.known_dtype is not None and self.known_dtype == dtype
+
+    def axis(self, axis: int) -> int:
+        if axis >= 0 and self.known_shape is None:
+            return axis
+        if not -self.rank <= axis < self.rank:
+            raise InvalidError(f"axis {axis} is out of range for rank {self.rank}")
+        return axis % self.rank
+
+    def size(self, axis: int) -> int:
+        """The size of an axis, for rules that cannot do without it."""
+        size = self.shape[self.axis(axis)]
+        if not isinstance(size, int):
+            raise UnsupportedError(f"an input's axis {axis} must have a fixed size")
+        return size
+
+    def known(self, what: str) -> Array:
+        if self.constant is None:
+            raise UnsupportedError(f"{what} must be constant")
+        return self.constant
+
+    def ints(self, what: str) -> list[int]:
+        return [int(item) for item in self.known(what).ravel()]
+
+    @property
+    def scalar(self) -> Any:
+        """The element of a constant that has just one, else None."""
+        return self.constant.item() if self.constant is not None and self.count == 1 else None
+
+    def made_by(self, *types: str) -> Step | None:
+        step = self.slot.step
+        return step if step and step.type in types and step.outputs[0] is self.slot else None
+
+    def shaped(self, shape: Sequence[Dim] | None) -> Value:
+        """The same blob, now known to have this shape."""
+        named = None if shape is None else self.builder.with_symbols(shape)
+        return replace(self, known_shape=named)
+
+    def like(self, other: Operand) -> Value:
+        """A value as it is, or a number as a constant of this value's type."""
+        if isinstance(other, Value):
+            return other
+        with np.errstate(over="ignore"):
+            return self.builder.constant(np.asarray(other).astype(self.dtype))
+
+    def apply(self, op_type: str, *others: Operand, **attributes: Any) -> Value:
+        return self.builder(op_type, self, *map(self.like, others), **attributes)
+
+    def cast(self, dtype: DType) -> Value:
+        return self if self.is_of(dtype) else self.builder.cast(self, dtype)
+
+    def dim(self, axis: int) -> Value:
+        """The size of an axis, as a scalar."""
+        axis = self.axis(axis)
+        return self.dims(axis, axis + 1).squeeze(0)
+
+    def dims(self, start: int = 0, end: int | None = None) -> Value:
+        return self.builder("Shape", self, start=start, end=end)
+
+    def reshape(self, *parts: Operand) -> Value:
+        return self.builder("Reshape", self, self.builder.vector(*parts), allowzero=1)
+
+    def transpose(self, *perm: int) -> Value:
+        return self.builder("Transpose", self, perm=perm) if perm else self
+
+    def move(self, source: int, target: int) -> Value:
+        perm = list(range(self.rank))
+        perm.insert(self.axis(target), perm.pop(self.axis(source)))
+        return self.transpose(*perm)
+
+    def unsqueeze(self, *axes: int) -> Value:
+        return self.builder("Unsqueeze", self, axes) if axes else self
+
+    def squeeze(self, *axes: int) -> Value:
+        return self.builder("Squeeze", self, axes) if axes else self
+
+    def along(self, axis: int, rank: int) -> Value:
+        """This value's axes, placed so that they broadcast from `axis` of a tensor of `rank`."""
+        return self.unsqueeze(*range(self.rank, rank - axis)) if self.rank else self
+
+    def take(self, indices: Operand, axis: int = 0) -> Value:
+        return self.builder("Gather", self, indices, axis=axis)
+
+    def slice(self, axis: int, start: Operand, end: Operand = 2**63 - 1, step: int = 1) -> Value:
+        vector = self.builder.vector
+        return self.builder("Slice", self, vector(start), vector(end), [axis], [step])
+
+    def flip(self, axis: int) -> Value:
+        return self.slice(axis, -1, -(2**63), -1)
+
+    def reduce(self, kind: str, *axes: int, keep: bool = False) -> Value:
+        if not axes:
+            return self
+        return self.builder(f"Reduce{kind}", self, axes, keepdims=int(keep))
+
+    def clip(self, low: Operand, high: Operand) -> Value:
+        return self.apply("Max", low).apply("Min", high)
+
+    def equals(self, other: Operand) -> Value:
+        return self.apply("Equal", other)
+
+    def where(self, yes: Operand, no: Operand) -> Value:
+        """Choose by this condition. A number takes the other side's type."""
+        model = yes if isinstance(yes, Value) else self.builder.value(no)
+        return self.builder("Where", self, model.like(yes), model.like(no))
+
+    def __add__(self, other: Operand) -> Value:
+        return self.apply("Add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("Sub", other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.apply("Mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        """Integers round toward zero."""
+        return self.apply("Div", other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self.like(other) / self
+
+    def __mod__(self, other: Operand) -> Value:
+        return self.apply("Mod", other)
+
+    def __matmul__(self, other: Operand) -> Value:
+        return self.apply("MatMul", other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.apply("Less", other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self.apply("LessOrEqual", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.apply("Greater", other)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.apply("GreaterOrEqual", other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self.apply("And", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("Or", other)
+
+    def __invert__(self) -> Value:
+        return self.apply("Not")
+
+    def __neg__(self) -> Value:
+        return self.apply("Neg")
+
+    def __abs__(self) -> Value:
+        return self.apply("Abs")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def product(shape: Sequence[Dim]) -> int | None:
+    """The number of elements, where it is known."""
+    sizes = [dim for dim in shape if isinstance(dim, int)]
+    return math.prod(sizes) if len(sizes) == len(shape) else None

@@ -1,0 +1,111 @@
+"""Writes built blocks as NetDefs: drops dead operators, names blobs and stores constants."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from c2conv.converters.to_caffe2.stock import WIDER
+from c2conv.converters.to_caffe2.values import Block, Slot, Step
+from c2conv.netdef.blobs import DATA_TYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT16, Array
+from c2conv.netdef.build import make_argument, make_fill, make_net, make_op
+from c2conv.netdef.schema import NetDef, OperatorDef
+
+
+def write_nets(block: Block, name: str) -> tuple[NetDef, NetDef]:
+    """The init net and the predict net. The block's inputs and outputs keep their names."""
+    writer = _Writer([*block.inputs, *block.outputs])
+    predict_net, weights = writer.net(block, name)
+    init_net = make_net([], [], map(writer.name, weights), f"{name}_init")
+    for slot in weights:
+        if slot.constant is not None:
+            init_net.op.extend(writer.fills(writer.name(slot), slot.constant))
+    return init_net, predict_net
+
+
+class _Writer:
+    def __init__(self, fixed: Iterable[Slot]) -> None:
+        self._names = {slot: slot.name for slot in fixed}
+        self._taken = set(self._names.values())
+        self._suffixes: Counter[str] = Counter()
+
+    def _fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._suffixes[wish] += 1
+            name = f"{wish}_{self._suffixes[wish]}"
+        self._taken.add(name)
+        return name
+
+    def name(self, slot: Slot) -> str:
+        if slot not in self._names:
+            kind = slot.step.type.lower() if slot.step else "value"
+            self._names[slot] = self._fresh(slot.name or f"_{kind}")
+        return self._names[slot]
+
+    def net(self, block: Block, name: str) -> tuple[NetDef, list[Slot]]:
+        """The net, and the blobs that it reads from outside."""
+        live, kept = set(block.outputs), []
+        for step in reversed(block.steps):
+            if live.intersection(step.outputs):
+                arguments, reads = self._arguments(step)
+                live.update(reads)
+                kept.append((step, arguments, reads))
+        known, captured = set(block.inputs), []
+        net = make_net([], [], map(self.name, block.outputs), name)
+        for step, arguments, reads in reversed(kept):
+            captured += [slot for slot in dict.fromkeys(reads) if slot not in known]
+            known.update(reads, step.outputs)
+            op = make_op(step.type, [*map(self.name, reads)], [*map(self.name, step.outputs)])
+            op.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
+            net.op.append(op)
+        net.external_input.extend(map(self.name, [*block.inputs, *captured]))
+        return net, captured
+
+    def _arguments(self, step: Step) -> tuple[dict[str, Any], list[Slot]]:
+        """An operator lists what its nested nets read after its own inputs."""
+        arguments, reads = dict(step.arguments), [value.slot for value in step.inputs]
+        for key, block in step.arguments.items():
+            if isinstance(block, Block):
+                arguments[key], captured = self.net(block, self._fresh(key))
+                reads += [slot for slot in captured if slot not in reads]
+        return arguments, reads
+
+    def fills(self, name: str, array: Array) -> Iterator[OperatorDef]:
+        """Operators that make exactly this array, also where Caffe2 has no fill for its type."""
+        if array.dtype in (FLOAT16, INT8, UINT16):
+            wide = self._fresh(f"{name}_wide")
+            yield make_fill(wide, array.astype(WIDER[array.dtype]))
+            if array.dtype == FLOAT16:
+                yield make_op("FloatToHalf", [wide], [name])
+            else:
+                yield make_op("Cast", [wide], [name], to=DATA_TYPES[array.dtype])
+        elif array.dtype == FLOAT64 and not _fits_float32(array):
+            yield from self._double_fills(name, array)
+        else:
+            yield make_fill(name, array)
+
+    def _double_fills(self, name: str, array: Array) -> Iterator[OperatorDef]:
+        """The double fill stores floats, so write integers times powers of two."""
+        ordinary = np.isfinite(array) & (array != 0)
+        fraction, exponent = np.frexp(np.where(ordinary, array, 1.0))
+        digits, factor = self._fresh(f"{name}_digits"), self._fresh(f"{name}_factor")
+        yield make_fill(digits, np.asarray(np.ldexp(fraction, 53)).astype(INT64))
+        yield make_op("Cast", [digits], [name], to=DATA_TYPES[FLOAT64])
+        exponent = np.where(ordinary, exponent - 53, 0)
+        while True:
+            part = np.clip(exponent, -126, 127)
+            exponent = exponent - part
+            special = 1.0 if exponent.any() else array
+            yield make_fill(factor, np.where(ordinary, np.ldexp(1.0, part), special))
+            yield make_op("Mul", [name, factor], [name])
+            if not exponent.any():
+                return
+
+
+def _fits_float32(array: Array) -> bool:
+    with np.errstate(over="ignore"):
+        return np.array_equal(array.astype(FLOAT32), array, equal_nan=True)

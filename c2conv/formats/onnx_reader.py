@@ -1,0 +1,173 @@
+"""Loads and validates ONNX models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from c2conv.errors import FileError, ModelError, printable
+from c2conv.netdef.schema import NetDef
+
+OnnxSource: TypeAlias = onnx.ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
+
+_IS_CAFFE2 = "is a Caffe2 NetDef, not an ONNX model; caffe2-to-onnx converts the other way"
+
+
+def load_onnx(source: OnnxSource) -> onnx.ModelProto:
+    """A valid model with all its tensors in memory. A ModelProto comes back as it is."""
+    path = None
+    if isinstance(source, onnx.ModelProto):
+        model, what = source, "the model"
+    elif isinstance(source, bytes | bytearray | memoryview):
+        model, what = _parse(bytes(source), "the data"), "the model"
+    elif isinstance(source, str | os.PathLike):
+        path, what = Path(source), repr(os.fspath(source))
+        try:
+            model = _parse(path.read_bytes(), what)
+        except OSError as error:
+            raise FileError(f"cannot read {what}: {error.strerror}") from None
+    elif type(source).__name__ == "NetDef":
+        raise FileError(f"the model {_IS_CAFFE2}")
+    else:
+        raise FileError(
+            f"an ONNX model is a ModelProto, bytes or a path, not {type(source).__name__}"
+        )
+    for tensor in _tensors(model):
+        if tensor.data_location == tensor.EXTERNAL:
+            _load_external(tensor, path)
+    _validate(model, what)
+    return model
+
+
+def _parse(data: bytes, what: str) -> onnx.ModelProto:
+    if not data:
+        raise FileError(f"{what} is empty")
+    try:
+        model = onnx.ModelProto.FromString(data)
+        if model.HasField("graph") and model.ir_version:
+            return model
+    except DecodeError:
+        pass
+    if _is_net(data):
+        raise FileError(f"{what} {_IS_CAFFE2}")
+    if data.startswith(b"version https://git-lfs"):
+        raise FileError(f"{what} is a Git LFS pointer; fetch the model with `git lfs pull`")
+    raise FileError(f"{what} is not an ONNX model, or is truncated or damaged")
+
+
+def _is_net(data: bytes) -> bool:
+    try:
+        return any(op.type for op in NetDef.FromString(data).op)
+    except DecodeError:
+        return b"op {" in data[:4096]
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    def of_graph(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+        yield from graph.initializer
+        for sparse in graph.sparse_initializer:
+            yield from (sparse.values, sparse.indices)
+        yield from of_nodes(graph.node)
+
+    def of_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+        for node in nodes:
+            yield from of_attributes(node.attribute)
+
+    def of_attributes(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+        for attribute in attributes:
+            yield from (attribute.t, *attribute.tensors)
+            for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+                yield from (sparse.values, sparse.indices)
+            for graph in (attribute.g, *attribute.graphs):
+                yield from of_graph(graph)
+
+    yield from of_graph(model.graph)
+    for function in model.functions:
+        yield from of_nodes(function.node)
+        yield from of_attributes(function.attribute_proto)
+
+
+def _load_external(tensor: onnx.TensorProto, model_path: Path | None) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    what = f"tensor {tensor.name!r} has its data in {location!r}"
+    if model_path is None:
+        raise FileError(f"{what}; give the model's path, so that the file can be found")
+    try:
+        path = _inside_folder(model_path, location, what)
+        if not path.is_file():
+            raise FileError(f"{what}, which is missing; put that file beside the model")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if min(offset, length) < 0 or offset + length > size:
+            raise FileError(f"{what}, which has only {size:,} bytes; it may be truncated")
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise FileError(f"{what}, which cannot be read: {printable(str(error))}") from None
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
+def _inside_folder(model_path: Path, location: str, what: str) -> Path:
+    relative = Path(location)
+    path = (model_path.parent / relative).resolve()
+    # Model caches link both files into one store, so the model's real folder counts too.
+    inside = path.is_relative_to(model_path.parent.resolve()) or (
+        path.parent == model_path.resolve().parent
+    )
+    if relative.is_absolute() or ".." in relative.parts or not inside:
+        raise FileError(f"{what}, outside the model's folder; c2conv reads nothing from there")
+    return path
+
+
+def _validate(model: onnx.ModelProto, what: str) -> None:
+    if not model.graph.output:
+        raise ModelError(f"{what} has no outputs")
+    newest = onnx.defs.onnx_opset_version()
+    for opset in model.opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version > newest:
+            raise ModelError(
+                f"{what} uses opset {opset.version}, and the installed onnx knows up to {newest}; "
+                "upgrade onnx, or export the model for an older opset"
+            )
+    try:
+        onnx.checker.check_model(_skeleton(model))
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        cause = printable(" ".join(str(error).split()))
+        raise ModelError(f"{what} is not valid ONNX: {cause}") from None
+
+
+def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model's structure alone.
+
+    The checker copies what it is given and stops at 2 GB, so weights become inputs. It also
+    wants names and shapes that runtimes do without, so those are made up.
+    """
+    graph = model.graph
+    inputs = [value.name for value in graph.input]
+    weights = [tensor.name for tensor in graph.initializer]
+    weights += [tensor.values.name for tensor in graph.sparse_initializer]
+    listed = set(inputs)
+    inputs += [name for name in weights if name not in listed]
+
+    def declared(names: Iterable[str]) -> list[onnx.ValueInfoProto]:
+        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []) for name in names]
+
+    opsets = {opset.domain: opset.version for opset in model.opset_import} or {"": 1}
+    for node in graph.node:
+        if node.domain not in ("", "ai.onnx"):
+            opsets.setdefault(node.domain, 1)
+    outputs = declared(value.name for value in graph.output)
+    return helper.make_model(
+        helper.make_graph(graph.node, "model", declared(inputs), outputs),
+        opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+        functions=model.functions,
+    )
