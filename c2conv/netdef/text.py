@@ -76,7 +76,7 @@ def _parse(text: str) -> NetDef:
 
 
 def _arguments(net: NetDef) -> Iterator[Argument]:
-    for argument in (a for holder in (net, *net.op) for a in holder.arg):
+    for argument in (*net.arg, *(a for op in net.op for a in op.arg)):
         yield argument
         for nested in (argument.n, *argument.nets) if argument.HasField("n") else argument.nets:
             yield from _arguments(nested)

@@ -1,0 +1,262 @@
+"""Convert a graph to an ONNX model, operator by operator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from c2conv import __version__
+from c2conv.converters.to_onnx.builder import Builder
+from c2conv.converters.to_onnx.registry import EXPORT_RULES, NEWEST_OPSET, OLDEST_OPSET
+from c2conv.converters.to_onnx.values import Value, numpy_dtype
+from c2conv.errors import (
+    InvalidError,
+    ModelError,
+    OperatorError,
+    UnsupportedError,
+    UnsupportedNetError,
+    listed,
+)
+from c2conv.netdef.dataflow import Graph, Namer, Node
+from c2conv.netdef.net import Net, Op
+from c2conv.netdef.registry import as_results
+from c2conv.ops.inference import Evaluator, graph_of, infer_op
+from c2conv.ops.registry import SHAPE_RULES
+from c2conv.ops.types import TensorType
+
+_ADVICE = (
+    "Ask for outputs before them (--outputs), add rules with @c2conv.export_rule, "
+    "or run the model with c2conv, which does not need ONNX for every operator."
+)
+
+
+class Conversion:
+    """One graph's way to ONNX. It goes on past unsupported operators, to report them all."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        sources: Mapping[str, TensorType],
+        opset: int,
+        evaluate: Evaluator | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> None:
+        """The `sources` that are not constant become the model's inputs, in their order."""
+        if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+            raise ModelError(f"the opset must be {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}")
+        self._graph = graph
+        self._evaluate = evaluate
+        fed = [name for name, tensor in sources.items() if tensor.const is None]
+        self._output_names = _output_names(graph, output_names or graph.outputs, fed)
+        self._builder = Builder(opset, [*fed, *self._output_names], self._inline)
+        self._inputs = {name: self._builder.placeholder(name, sources[name]) for name in fed}
+        self._scope = _Scope(self._builder, dict(sources), dict(self._inputs))
+
+        self.problems: dict[Node, OperatorError] = {}
+        self.emitted: dict[Node, list[ir.Node]] = {}
+        """The ONNX nodes of each converted node. A node in neither table had unknown inputs."""
+        for node in graph.nodes:
+            first = len(self._builder.nodes)
+            try:
+                if self._convert(node, self._scope, graph.used):
+                    self.emitted[node] = self._builder.nodes[first:]
+            except UnsupportedError as error:
+                self.problems[node] = error.at(node.op.place)
+
+    @property
+    def types(self) -> Mapping[str, TensorType]:
+        return self._scope.types
+
+    def _convert(self, node: Node, scope: _Scope, used: frozenset[str]) -> bool:
+        g, op = self._builder, node.op
+        input_types = [scope.types.get(name) for name in node.inputs]
+        results = infer_op(op, input_types, self._evaluate)
+        scope.types.update((n, t) for n, t in zip(node.outputs, results) if t is not None)
+        needed = [name in used for name in node.outputs]
+        if any(needed) and all(
+            t is not None and t.const is not None for t, n in zip(results, needed) if n
+        ):
+            return True
+        rule = EXPORT_RULES.require(op)
+        if g.opset < rule.since:
+            raise UnsupportedError(f"it needs opset {rule.since} or newer")
+        if None in input_types:
+            return False
+
+        inputs = [scope.value(name) for name in node.inputs]
+        outer = g.blob, g.results, g.needed
+        g.blob, g.results, g.needed = next(iter(op.outputs), op.type), results, needed
+        first = len(g.nodes)
+        try:
+            values = as_results(rule.function(g, op, *inputs))
+        except OperatorError as error:
+            raise error.at(op.place) from None
+        finally:
+            g.blob, g.results, g.needed = outer
+        if SHAPE_RULES.get(op) is None:
+            results = _infer_with_onnx(g.nodes[first:], values, g.opset)
+        self._bind(node, values, results, needed, scope, g.nodes[first:])
+        return True
+
+    def _bind(
+        self,
+        node: Node,
+        values: Sequence[Value | None],
+        results: Sequence[TensorType | None],
+        needed: Sequence[bool],
+        scope: _Scope,
+        emitted: Sequence[ir.Node],
+    ) -> None:
+        unnamed = {output for onnx_node in emitted for output in onnx_node.outputs}
+        for index, (name, blob) in enumerate(zip(node.outputs, node.op.outputs)):
+            value = values[index] if index < len(values) else None
+            tensor = results[index] if index < len(results) else None
+            if not needed[index] or (tensor is not None and tensor.const is not None):
+                continue
+            if value is None:
+                raise UnsupportedError(f"its output {index} has no ONNX form")
+            tensor = tensor or value.type
+            if tensor is None:
+                raise UnsupportedError(f"the rank of its output {index} depends on the data")
+            if value.dtype != tensor.dtype:
+                raise UnsupportedError(f"its export rule gives {value.dtype}, not {tensor.dtype}")
+            if value.onnx in unnamed:
+                unnamed.remove(value.onnx)
+                value.onnx.name = self._builder.value_names.fresh(blob)
+                self._builder.typed(value, tensor)
+            scope.types[name] = tensor
+            scope.values[name] = Value(value.onnx, tensor.dtype, tensor, value.transposes)
+
+    def _inline(self, net: Net, blobs: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        graph = graph_of(net, blobs, outputs).pruned()
+        if missing := [name for name in graph.sources if name not in blobs]:
+            raise InvalidError(f"its nested net needs {listed(missing)}, which nothing supplies")
+        values = {name: blobs[name] for name in graph.sources}
+        types = {name: value.type for name, value in values.items() if value.type}
+        scope = _Scope(self._builder, types, values)
+        for node in graph.nodes:
+            try:
+                if not self._convert(node, scope, graph.used):
+                    raise UnsupportedError("the rank of its input is not known")
+            except UnsupportedError as error:
+                raise error.at(node.op.place) from None
+        return [scope.value(name) for name in graph.outputs]
+
+    def model(self, name: str = "") -> ir.Model:
+        """The finished model, whose weights share memory with the sources. Call it once."""
+        if self.problems:
+            raise UnsupportedNetError("convert the net to ONNX", [*self.problems.values()], _ADVICE)
+        if unknown := [name for name in self._graph.sources if name not in self.types]:
+            raise ModelError(f"ONNX cannot hold {listed(unknown)}: only tensors can be exported")
+        g = self._builder
+        outputs = self._name_outputs()
+        domains = {node.domain: 1 for node in g.nodes}
+        graph = ir.Graph(
+            [value.onnx for value in self._inputs.values()],
+            outputs,
+            nodes=g.nodes,
+            initializers=g.constants,
+            opset_imports={**domains, "": g.opset},
+            name=name or "net",
+        )
+        ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", g.opset)])
+        model = ir.Model(
+            graph, ir_version=ir_version, producer_name="c2conv", producer_version=__version__
+        )
+        RemoveUnusedNodesPass()(model)
+        return model
+
+    def _name_outputs(self) -> list[ir.Value]:
+        g = self._builder
+        named: dict[str, ir.Value] = {}
+        claimed: set[ir.Value] = set()
+        for source, name in zip(self._graph.outputs, self._output_names):
+            value = self._scope.value(source)
+            if name not in named and value.onnx.name != name:
+                if value.onnx.producer() is None or value.onnx in claimed:
+                    g.blob = name
+                    value = g.emit_many("Identity", 1, value)[0]
+                value.onnx.name = name
+                g.typed(value, self.types[source])
+            claimed.add(named.setdefault(name, value.onnx))
+        return [named[name] for name in self._output_names]
+
+
+class _Scope:
+    """The types and values of one net. A constant gets its value when something needs it."""
+
+    def __init__(
+        self, builder: Builder, types: dict[str, TensorType], values: dict[str, Value]
+    ) -> None:
+        self._builder = builder
+        self.types = types
+        self.values = values
+
+    def value(self, name: str) -> Value:
+        if name not in self.values:
+            g, tensor = self._builder, self.types[name]
+            if tensor.const is None:  # from a refused operator, so no model will come of it
+                self.values[name] = g.placeholder(g.value_names.fresh(name), tensor)
+            else:
+                self.values[name] = g.typed(g.constant(tensor.const, name=name), tensor)
+        return self.values[name]
+
+
+def _output_names(graph: Graph, wanted: Sequence[str], inputs: Sequence[str]) -> list[str]:
+    """An output that overwrites an input leaves the name to the input."""
+    namer, taken = Namer([*inputs, *wanted]), {"", *inputs}
+    names = {
+        name: namer.fresh(f"{name}_out") if name in taken and value != name else name
+        for value, name in zip(graph.outputs, wanted)
+    }
+    return [names[name] for name in wanted]
+
+
+def _infer_with_onnx(
+    nodes: Sequence[ir.Node], values: Sequence[Value], opset: int
+) -> list[TensorType | None]:
+    """The types of a custom operator's outputs, where it has no shape rule."""
+    made = {output for node in nodes for output in node.outputs}
+    outer = {x for node in nodes for x in node.inputs if x is not None and x not in made}
+    graph = onnx.helper.make_graph(
+        [ir.serde.serialize_node(node) for node in nodes],
+        "operator",
+        [ir.serde.serialize_value(x) for x in outer],
+        [],
+        [
+            onnx.numpy_helper.from_array(x.const_value.numpy(), x.name)
+            for x in outer
+            if x.const_value is not None and x.const_value.size <= 64
+        ],
+    )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
+    inferred = ir.from_proto(onnx.shape_inference.infer_shapes(model)).graph
+    types = {
+        output.name: TensorType(
+            numpy_dtype(output.dtype),
+            tuple(d if isinstance(d, int) else None for d in output.shape),
+        )
+        for node in inferred
+        for output in node.outputs
+        if output.dtype is not None and output.shape is not None
+    }
+    return [value.type or types.get(value.onnx.name) for value in values]
+
+
+# Tuning and bookkeeping that Caffe2's builders put on operators of every type.
+_HINTS = frozenset(
+    """allow_broadcast_fastpath broadcast_fastpath convolution_transform_strategy cudnn_state
+    cudnn_exhaustive_search deterministic enable_tensor_core exhaustive_search force_algo
+    force_algo_dgrad force_algo_fwd force_algo_wgrad float16_compute grad_on_w is_test net_pos
+    no_gradient_to_input order shared_buffer use_cudnn use_gpu_engine ws_nbytes_limit algo
+    """.split()  # noqa: SIM905
+)
+
+
+def unread_arguments(op: Op) -> list[str]:
+    """The arguments that no rule has read, other than those known to change nothing."""
+    rule = SHAPE_RULES.get(op)
+    return sorted(op.unread.difference(_HINTS, rule.ignores if rule else ()))

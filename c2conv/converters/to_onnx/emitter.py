@@ -1,0 +1,176 @@
+"""Emit typed, named ONNX nodes and constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+from c2conv.converters.to_onnx.signatures import signature
+from c2conv.converters.to_onnx.values import Operand, Value, onnx_dtype, onnx_tensor
+from c2conv.netdef.blobs import INT64, STRING, DType
+from c2conv.netdef.dataflow import Namer
+from c2conv.ops.types import TensorType
+
+# These commute with a transpose, so that one operator's change of layout can cancel the next's.
+_POINTWISE = frozenset(
+    """Abs Add Cast Clip DequantizeLinear Div Elu Erf Exp HardSigmoid LeakyRelu Log Max Mean Min
+    Mul Neg QuantizeLinear Reciprocal Relu Round Selu Sigmoid Softplus Softsign Sqrt Sub Sum Tanh
+    """.split()  # noqa: SIM905
+)
+_MOST_SHARED_ELEMENTS = 16
+
+
+class Emitter:
+    def __init__(self, opset: int, reserved_names: Iterable[str] = ()) -> None:
+        self.opset = opset
+        self.nodes: list[ir.Node] = []
+        self.constants: list[ir.Value] = []
+        self.blob = ""
+        """The blob that is being computed, which new nodes and values are named after."""
+        self.value_names = Namer(["", *reserved_names])
+        self._node_names = Namer([""])
+        self._shared: dict[object, Value] = {}
+
+    def placeholder(self, name: str, tensor: TensorType) -> Value:
+        """An input of a graph."""
+        return self.typed(Value(ir.Value(name=name), tensor.dtype), tensor)
+
+    def typed(self, value: Value, tensor: TensorType) -> Value:
+        value.onnx.dtype = onnx_dtype(tensor.dtype)
+        value.onnx.shape = ir.Shape(tensor.shape)
+        return Value(value.onnx, tensor.dtype, tensor, value.transposes)
+
+    def constant(self, data: ArrayLike, dtype: DType | None = None, name: str = "") -> Value:
+        array = np.asarray(data, dtype)
+        is_shared = not name and array.size <= _MOST_SHARED_ELEMENTS and array.dtype != STRING
+        key = (array.dtype, array.shape, array.tobytes()) if is_shared else None
+        if key in self._shared:
+            return self._shared[key]
+        name = self.value_names.fresh(name or f"{self.blob}/constant")
+        value = self.placeholder(name, TensorType(array.dtype, array.shape, None, array))
+        value.onnx.const_value = onnx_tensor(array)
+        self.constants.append(value.onnx)
+        if is_shared:
+            self._shared[key] = value
+        return value
+
+    def emit(self, op_type: str, *inputs: Operand, **attributes: Any) -> Value:
+        """Add a node with one output. Attributes that are None are left out."""
+        if op_type in _POINTWISE and (permutation := _common_layout(inputs)):
+            sources = [x.transposes[0] if _is_transposed(x) else x for x in inputs]  # type: ignore[union-attr,index]
+            return self.transpose(self.emit(op_type, *sources, **attributes), permutation, True)
+        return self.emit_many(op_type, 1, *inputs, **attributes)[0]
+
+    def emit_many(
+        self, op_type: str, count: int, *inputs: Operand, **attributes: Any
+    ) -> list[Value]:
+        """Add a node with `count` outputs."""
+        schema = signature(op_type, self.opset)
+        operands = [self._unless_number(operand) for operand in inputs]
+        while operands and operands[-1] is None:
+            operands.pop()
+        bound = schema.bind([x.dtype if isinstance(x, Value) else None for x in operands])
+        values = [
+            self.constant(x, schema.dtype_for_number(index, bound, x))
+            if isinstance(x, int | float)
+            else x
+            for index, x in enumerate(operands)
+        ]
+        bound = schema.bind([value.dtype if value else None for value in values])
+        attributes = {
+            name: onnx_tensor(value) if isinstance(value, np.ndarray) else value
+            for name, value in attributes.items()
+            if value is not None
+        }
+        dtypes = schema.output_dtypes(count, bound, attributes)
+        return self.add_node("", op_type, values, attributes, dtypes)
+
+    def add_node(
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Sequence[Value | None],
+        attributes: dict[str, Any],
+        dtypes: Sequence[DType],
+    ) -> list[Value]:
+        """Add a node that no schema checks."""
+        outputs = [
+            ir.Value(
+                name=self.value_names.fresh(f"{self.blob}/{op_type}"),
+                type=ir.TensorType(onnx_dtype(dtype)),
+            )
+            for dtype in dtypes
+        ]
+        node = ir.Node(
+            domain,
+            op_type,
+            [value.onnx if value else None for value in inputs],
+            ir.convenience.convert_attributes(attributes) if attributes else (),
+            outputs=outputs,
+            name=self._node_names.fresh(self.blob),
+        )
+        self.nodes.append(node)
+        return [Value(output, dtype) for output, dtype in zip(outputs, dtypes)]
+
+    def _unless_number(self, operand: Operand) -> Value | float | None:
+        if isinstance(operand, np.ndarray | np.generic):
+            return self.constant(operand)
+        if isinstance(operand, list | tuple):
+            return self.constant(operand, INT64)
+        return operand
+
+    def transpose(self, x: Value, permutation: Sequence[int], is_layout: bool = False) -> Value:
+        """A change of layout (`is_layout`) moves past pointwise nodes, to meet its inverse."""
+        shape = tuple(x.shape[axis] for axis in permutation) if x.type else None
+        if x.const is not None:
+            return self.constant(x.const.transpose(permutation), name=f"{x.onnx.name}/transposed")
+        if x.transposes:
+            x, first = x.transposes
+            permutation = [first[axis] for axis in permutation]
+        if list(permutation) != sorted(permutation):
+            result = self.emit("Transpose", x, perm=list(permutation))
+            x = Value(result.onnx, x.dtype, None, (x, tuple(permutation)) if is_layout else None)
+        return x if shape is None else x.shaped(shape)
+
+    def subgraph(
+        self, inputs: Sequence[TensorType], build: Callable[..., Sequence[Value]]
+    ) -> ir.Graph:
+        """The body of an If, Loop or Scan. `build` gets its inputs and may use outer values."""
+        outer, self.nodes = self.nodes, []
+        try:
+            fresh = self.value_names.fresh
+            values = [self.placeholder(fresh(f"{self.blob}/input"), tensor) for tensor in inputs]
+            results = build(*values)
+            unclaimed = {output for node in self.nodes for output in node.outputs}
+            outputs = []
+            for result in results:
+                if result.onnx not in unclaimed:
+                    result = self.emit("Identity", result)
+                unclaimed.discard(result.onnx)
+                outputs.append(result.onnx)
+            name = fresh(f"{self.blob}/body")
+            return ir.Graph([v.onnx for v in values], outputs, nodes=self.nodes, name=name)
+        finally:
+            self.nodes = outer
+
+
+def _is_transposed(operand: Operand) -> bool:
+    return isinstance(operand, Value) and operand.transposes is not None
+
+
+def _common_layout(operands: Sequence[Operand]) -> tuple[int, ...] | None:
+    """The permutation that made every operand that is not a scalar."""
+    permutations = set()
+    for operand in operands:
+        if isinstance(operand, Value):
+            if operand.transposes:
+                permutations.add(operand.transposes[1])
+            elif operand.type is None or operand.ndim:
+                return None
+        elif np.ndim(operand):  # type: ignore[arg-type]
+            return None
+    return permutations.pop() if len(permutations) == 1 else None

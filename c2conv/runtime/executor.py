@@ -1,0 +1,172 @@
+"""Run the nodes of a graph in order."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from c2conv.errors import (
+    Error,
+    InvalidError,
+    OperatorError,
+    UnsupportedError,
+    UnsupportedNetError,
+    listed,
+)
+from c2conv.netdef.blobs import Blob, Quantized
+from c2conv.netdef.dataflow import Graph, Node
+from c2conv.netdef.net import Net, Op
+from c2conv.netdef.registry import as_results
+from c2conv.ops.inference import graph_of
+from c2conv.ops.types import TensorType
+from c2conv.runtime.context import Context
+from c2conv.runtime.registry import KERNELS, has_effect
+
+KernelFunction = Callable[..., Any]
+ADD_A_KERNEL = "Register a kernel for each with @c2conv.kernel, or ask for outputs before them."
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    function: KernelFunction
+    op: Op
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    frees: tuple[int, ...]
+
+
+class Executor:
+    """Immutable, so threads can share it: all that a run changes is in its slots and context."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        constants: Mapping[str, Blob] | None = None,
+        functions: Mapping[Node, KernelFunction] | None = None,
+    ) -> None:
+        """`functions` run the nodes that are not plain operators, such as compiled regions."""
+        constants, functions = constants or {}, functions or {}
+        self.graph = graph
+        self.inputs = tuple(name for name in graph.sources if name not in constants)
+        frozen = [name for name in graph.sources if name in constants]
+        written = [name for node in graph.nodes for name in node.outputs]
+        slots = {name: slot for slot, name in enumerate([*self.inputs, *frozen, *written])}
+        self._other_slots = [read_only(constants[n]) for n in frozen] + [None] * len(written)
+        self._outputs = tuple(slots[name] for name in graph.outputs)
+
+        require_kernels([node for node in graph.nodes if node not in functions])
+        last_use = {name: node for node in graph.nodes for name in (*node.inputs, *node.outputs)}
+        for name in graph.outputs:
+            last_use.pop(name, None)
+        self.steps = tuple(
+            Step(
+                functions.get(node) or KERNELS.require(node.op).function,
+                node.op,
+                tuple(slots[name] for name in node.inputs),
+                tuple(slots[name] for name in node.outputs),
+                tuple(slots[n] for n in (*node.inputs, *node.outputs) if last_use.get(n) is node),
+            )
+            for node in graph.nodes
+        )
+
+    def run(self, inputs: Sequence[Blob], context: Context | None = None) -> list[Blob]:
+        """Never writes to `inputs`, and returns arrays that share memory with nothing."""
+        with np.errstate(all="ignore"):
+            results = self.run_steps([read_only(blob) for blob in inputs], context or Context())
+        return _owned(results)
+
+    def run_steps(self, inputs: Sequence[Blob], context: Context) -> list[Blob]:
+        """Like `run`, but the results may be the inputs or the constants."""
+        slots = [*inputs, *self._other_slots]
+        for step in self.steps:
+            results = call(step.function, context, step.op, [slots[i] for i in step.reads])
+            for slot, result in zip(step.writes, results):
+                slots[slot] = result
+            for slot in step.frees:
+                slots[slot] = None
+        outputs = [slots[slot] for slot in self._outputs]
+        for name, output in zip(self.graph.outputs, outputs):
+            if output is None:
+                raise InvalidError(f"the operator that lists the output {name!r} leaves it unset")
+        return outputs
+
+
+def call(function: KernelFunction, context: Context, op: Op, inputs: Sequence[Blob]) -> list[Blob]:
+    """Call a kernel, and give any failure the operator's place."""
+    try:
+        results = as_results(function(context, op, *inputs))
+    except OperatorError as error:
+        raise error.at(op.place) from None
+    except Error:
+        raise
+    except Exception as error:
+        shown = ", ".join(str(TensorType.of(blob) or type(blob).__name__) for blob in inputs)
+        cause = f"it failed on the inputs ({shown}): {error or type(error).__name__}"
+        raise InvalidError(cause, op.place) from error
+    if len(results) < len(op.outputs):
+        raise InvalidError(f"it has {len(results)} outputs, not {len(op.outputs)}", op.place)
+    return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+
+
+def require_kernels(nodes: Sequence[Node], goal: str = "run the net") -> None:
+    problems = []
+    for node in nodes:
+        try:
+            KERNELS.require(node.op)
+        except UnsupportedError as error:
+            problems.append(error)
+    if problems:
+        raise UnsupportedNetError(goal, problems, ADD_A_KERNEL)
+
+
+def evaluate(op: Op, inputs: Sequence[Blob]) -> Sequence[Blob] | None:
+    """The evaluator for constant folding."""
+    rule = KERNELS.get(op)
+    if rule is None or not rule.is_pure(op):
+        return None
+    with np.errstate(all="ignore"):
+        return call(rule.function, Context(), op, [read_only(blob) for blob in inputs])
+
+
+def read_only(blob: Blob) -> Blob:
+    if isinstance(blob, Quantized):
+        return Quantized(read_only(blob.values), blob.quantization)
+    if isinstance(blob, np.ndarray) and blob.flags.writeable:
+        blob = blob.view()
+        blob.flags.writeable = False
+    return blob
+
+
+def _owned(blobs: Sequence[Blob]) -> list[Blob]:
+    """Views of inputs and constants are read-only, which tells what must be copied."""
+    owners: set[int] = set()
+
+    def own(blob: Blob) -> Blob:
+        if isinstance(blob, Quantized):
+            return Quantized(own(blob.values), blob.quantization)
+        if not isinstance(blob, np.ndarray):
+            return blob
+        owner = id(blob if blob.base is None else blob.base)
+        if owner in owners or not (blob.flags.writeable and blob.flags.c_contiguous):
+            return blob.copy()
+        owners.add(owner)
+        return blob
+
+    return [own(blob) for blob in blobs]
+
+
+_NESTED: weakref.WeakKeyDictionary[Net, dict[object, Executor]] = weakref.WeakKeyDictionary()
+
+
+def nested_executor(net: Net, defined: frozenset[str], outputs: tuple[str, ...]) -> Executor:
+    executors = _NESTED.setdefault(net, {})
+    if (defined, outputs) not in executors:
+        graph = graph_of(net, defined, outputs).pruned(has_effect)
+        if missing := [name for name in graph.sources if name not in defined]:
+            raise InvalidError(f"its nested net needs {listed(missing)}, which nothing supplies")
+        executors[defined, outputs] = Executor(graph)
+    return executors[defined, outputs]

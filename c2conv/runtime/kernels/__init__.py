@@ -1,0 +1,1 @@
+"""NumPy kernels, a module for each family of operators."""

@@ -1,0 +1,67 @@
+"""The registry of native kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from c2conv.netdef.net import Op
+from c2conv.netdef.registry import Registry, Rule
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Kernel(Rule):
+    aliases: bool = False
+    mutates: bool = False
+    stateful: bool = False
+    random: bool | Callable[[Op], bool] = False
+    limits: str = ""
+
+    def is_random(self, op: Op) -> bool:
+        return self.random(op) if callable(self.random) else self.random
+
+    def is_pure(self, op: Op) -> bool:
+        """Whether equal inputs give equal outputs, and nothing else happens."""
+        return not (self.stateful or self.is_random(op))
+
+
+KERNELS: Registry[Kernel] = Registry("native kernel", "c2conv.runtime.kernels")
+
+
+def kernel(
+    *op_types: str,
+    engine: str = "",
+    aliases: bool = False,
+    mutates: bool = False,
+    stateful: bool = False,
+    random: bool | Callable[[Op], bool] = False,
+    limits: str = "",
+    override: bool = False,
+) -> Callable[[F], F]:
+    """Register `kernel(ctx, op, *inputs)`, which returns the operator's outputs.
+
+    Inputs are read-only. Results beyond the outputs that the operator lists are dropped.
+
+    Args:
+        engine: For an engine that changes the operator's meaning, such as DNNLOWP.
+        aliases: An output may be an input, or a view of one.
+        mutates: It updates an input, through `ctx.writable`.
+        stateful: It has an effect beyond its outputs, so it runs even if nothing reads them.
+        random: Its outputs differ from run to run; or a function of the operator that says so.
+        limits: What it does not cover, for the operator table.
+    """
+
+    def register(function: F) -> F:
+        rule = Kernel(function, aliases, mutates, stateful, random, limits)
+        KERNELS.add(op_types, engine, rule, override)
+        return function
+
+    return register
+
+
+def has_effect(op: Op) -> bool:
+    rule = KERNELS.get(op)
+    return rule is not None and rule.stateful
