@@ -1,3 +1,52 @@
-"""Convert Caffe2 models to and from ONNX, and run them, with no Caffe2 installed."""
+"""Convert Caffe2 models to and from ONNX, and run them, with no Caffe2 installed.
+
+The names here are the public API. Each is imported at its first use, so the CLI starts quickly.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from c2conv.backend.exporting import caffe2_to_onnx as caffe2_to_onnx
+    from c2conv.backend.feeds import Outputs as Outputs
+    from c2conv.backend.prepared import PreparedModel as PreparedModel
+    from c2conv.backend.preparing import prepare as prepare
+    from c2conv.backend.preparing import run_model as run_model
+    from c2conv.converters.to_onnx.registry import export_rule as export_rule
+    from c2conv.errors import Error as Error
+    from c2conv.errors import ModelWarning as ModelWarning
+    from c2conv.errors import UnsupportedError as UnsupportedError
+    from c2conv.formats.nets import load_net as load_net
+    from c2conv.netdef.schema import NetDef as NetDef
+    from c2conv.runtime.registry import kernel as kernel
 
 __version__ = "0.1.0"
+
+_MODULES = {
+    "Error": "errors",
+    "ModelWarning": "errors",
+    "NetDef": "netdef.schema",
+    "Outputs": "backend.feeds",
+    "PreparedModel": "backend.prepared",
+    "UnsupportedError": "errors",
+    "caffe2_to_onnx": "backend.exporting",
+    "export_rule": "converters.to_onnx.registry",
+    "kernel": "runtime.registry",
+    "load_net": "formats.nets",
+    "prepare": "backend.preparing",
+    "run_model": "backend.preparing",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'c2conv' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"c2conv.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*_MODULES, "__version__"]

@@ -139,6 +139,8 @@ class Op:
         argument = self.argument(name)
         if name in self._floats:
             return self._floats[name]
+        if not argument.floats:
+            return np.empty(0, np.float32)
         return split_floats(memoryview(argument.SerializeToString()))[1]
 
     def get_net(self, name: str) -> Net:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +95,11 @@ def _float_run(data: memoryview) -> Array:
         if foreign.any():
             return values[: start + int(foreign.argmax())]
     return values
+
+
+def starts_with_floats(argument: memoryview) -> bool:
+    """Whether a serialized Argument is a list of floats, going by its first fields."""
+    return any(field.number == _FLOATS for field in islice(fields(argument), 2))
 
 
 def split_floats(argument: memoryview) -> tuple[Argument, Array]:

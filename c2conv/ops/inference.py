@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from c2conv.errors import InvalidError, OperatorError, UnsupportedError
 from c2conv.netdef.blobs import Blob
-from c2conv.netdef.dataflow import Graph, Node, to_ssa
+from c2conv.netdef.dataflow import Graph, Namer, Node, to_ssa
 from c2conv.netdef.net import Net, Op
 from c2conv.netdef.registry import as_results
 from c2conv.ops.registry import SHAPE_RULES, Inputs
@@ -101,6 +101,23 @@ def infer(
         else:
             types.update((name, t) for name, t in zip(node.outputs, results) if t is not None)
     return Inference(types, unsupported)
+
+
+def folded(graph: Graph, types: Mapping[str, TensorType]) -> tuple[Graph, dict[str, Blob]]:
+    """The graph with every constant as a source, and those constants."""
+    constants = {name: t.holding(t.const) for name, t in types.items() if t.const is not None}
+    namer = Namer([*graph.sources, *(name for node in graph.nodes for name in node.outputs)])
+    nodes = [
+        node
+        if constants.keys().isdisjoint(node.outputs)
+        else Node(
+            node.op,
+            node.inputs,
+            tuple(namer.fresh(n) if n in constants else n for n in node.outputs),
+        )
+        for node in graph.nodes
+    ]
+    return Graph(tuple(nodes), graph.outputs), constants
 
 
 def constant_types(blobs: Mapping[str, Blob]) -> dict[str, TensorType]:

@@ -20,11 +20,11 @@ class Context:
 
     def output(self, shape: Sequence[Dim], dtype: DType, index: int = 0) -> Array:
         """An uninitialized array that the kernel returns, whole or as a view, as output `index`."""
-        return np.empty(shape, dtype)  # type: ignore[type-var]
+        return np.empty(shape, dtype)  # type: ignore[arg-type]
 
     def scratch(self, shape: Sequence[Dim], dtype: DType) -> Array:
         """An uninitialized array that lasts until the kernel returns."""
-        return np.empty(shape, dtype)  # type: ignore[type-var]
+        return np.empty(shape, dtype)  # type: ignore[arg-type]
 
     def filled(self, shape: Sequence[int], dtype: DType) -> Array:
         """An output whose size the model states freely, and that a limit therefore bounds."""

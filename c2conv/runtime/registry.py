@@ -18,6 +18,7 @@ class Kernel(Rule):
     mutates: bool = False
     stateful: bool = False
     random: bool | Callable[[Op], bool] = False
+    beats_engines: bool = False
     limits: str = ""
 
     def is_random(self, op: Op) -> bool:
@@ -38,6 +39,7 @@ def kernel(
     mutates: bool = False,
     stateful: bool = False,
     random: bool | Callable[[Op], bool] = False,
+    beats_engines: bool = False,
     limits: str = "",
     override: bool = False,
 ) -> Callable[[F], F]:
@@ -51,11 +53,12 @@ def kernel(
         mutates: It updates an input, through `ctx.writable`.
         stateful: It has an effect beyond its outputs, so it runs even if nothing reads them.
         random: Its outputs differ from run to run; or a function of the operator that says so.
+        beats_engines: It is faster on a CPU than the operator's ONNX form, so `auto` keeps it.
         limits: What it does not cover, for the operator table.
     """
 
     def register(function: F) -> F:
-        rule = Kernel(function, aliases, mutates, stateful, random, limits)
+        rule = Kernel(function, aliases, mutates, stateful, random, beats_engines, limits)
         KERNELS.add(op_types, engine, rule, override)
         return function
 

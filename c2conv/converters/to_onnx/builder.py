@@ -83,7 +83,7 @@ class Builder(Emitter):
 
     def shape(self, x: Value) -> Value:
         if x.type and dims.is_static(x.type.shape):
-            return self.constant(x.shape, INT64)
+            return self.constant(x.type.shape, INT64)
         return self.emit("Shape", x)
 
     def reshape(self, x: Value, extents: Sequence[Extent]) -> Value:

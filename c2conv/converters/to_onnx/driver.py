@@ -21,7 +21,7 @@ from c2conv.errors import (
     listed,
 )
 from c2conv.netdef.dataflow import Graph, Namer, Node
-from c2conv.netdef.net import Net, Op
+from c2conv.netdef.net import Net
 from c2conv.netdef.registry import as_results
 from c2conv.ops.inference import Evaluator, graph_of, infer_op
 from c2conv.ops.registry import SHAPE_RULES
@@ -244,19 +244,3 @@ def _infer_with_onnx(
         if output.dtype is not None and output.shape is not None
     }
     return [value.type or types.get(value.onnx.name) for value in values]
-
-
-# Tuning and bookkeeping that Caffe2's builders put on operators of every type.
-_HINTS = frozenset(
-    """allow_broadcast_fastpath broadcast_fastpath convolution_transform_strategy cudnn_state
-    cudnn_exhaustive_search deterministic enable_tensor_core exhaustive_search force_algo
-    force_algo_dgrad force_algo_fwd force_algo_wgrad float16_compute grad_on_w is_test net_pos
-    no_gradient_to_input order shared_buffer use_cudnn use_gpu_engine ws_nbytes_limit algo
-    """.split()  # noqa: SIM905
-)
-
-
-def unread_arguments(op: Op) -> list[str]:
-    """The arguments that no rule has read, other than those known to change nothing."""
-    rule = SHAPE_RULES.get(op)
-    return sorted(op.unread.difference(_HINTS, rule.ignores if rule else ()))

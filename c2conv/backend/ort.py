@@ -1,0 +1,156 @@
+"""The onnxruntime engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from c2conv.backend.engine import Compiled
+from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
+from c2conv.errors import EngineError
+from c2conv.formats.onnx_writer import external_tensor, split_weights
+from c2conv.netdef.blobs import STRING, Array
+
+CPU_PROVIDER = "CPUExecutionProvider"
+_FATAL_ONLY = 4  # its errors reach us as exceptions, so its log would only repeat them
+
+
+@cache
+def runtime() -> Any:
+    """The onnxruntime module, without its telemetry unless the user asked for that."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise EngineError(
+            f"onnxruntime cannot be imported ({error}). Install it, or use the backend native"
+        ) from None
+    return onnxruntime
+
+
+class OrtEngine:
+    name = "onnxruntime"
+    needs_static_shapes = False
+
+    def __init__(
+        self, threads: int | None = None, gpu: int | None = None, tf32: bool = False
+    ) -> None:
+        runtime()
+        self._threads = threads
+
+    def rejects(self, nodes: Sequence[ir.Node]) -> str | None:
+        for node in nodes:
+            if any(
+                v is not None and v.dtype == ir.DataType.STRING
+                for v in (*node.inputs, *node.outputs)
+            ):
+                return "onnxruntime takes only UTF-8 strings, and Caffe2's are bytes"
+            dtypes = tuple(None if value is None else value.dtype for value in node.inputs)
+            if reason := _missing_kernel(node.op_type, dtypes):
+                return reason
+            for attribute in node.attributes.values():
+                if attribute.type == ir.AttributeType.GRAPH and (
+                    reason := self.rejects(list(attribute.as_graph()))
+                ):
+                    return reason
+        return None
+
+    def compile(self, model: ir.Model) -> Compiled:
+        return Session(model, self._threads, [CPU_PROVIDER])
+
+
+class Session:
+    """A compiled model."""
+
+    def __init__(self, model: ir.Model, threads: int | None, providers: Sequence[Any]) -> None:
+        ort = runtime()
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = threads or 0
+        options.log_severity_level = _FATAL_ONLY
+        # Weights go in as arrays: no copy through protobuf, and no limit of 2 GB.
+        proto, weights = split_weights(model)
+        proto.graph.initializer.extend(
+            external_tensor(*item, "memory", 0) for item in weights.items()
+        )
+        self._weights = [np.ascontiguousarray(array) for array in weights.values()]
+        try:
+            self._values = [ort.OrtValue.ortvalue_from_numpy(array) for array in self._weights]
+            options.add_external_initializers(list(weights), self._values)
+            self.session = ort.InferenceSession(
+                proto.SerializeToString(), options, providers=providers, enable_fallback=False
+            )
+        except Exception as error:
+            raise EngineError(f"onnxruntime cannot compile it: {brief(error)}") from None
+        graph = model.graph
+        self.input_names = [value.name for value in graph.inputs if value.const_value is None]
+        self.output_names = [value.name for value in graph.outputs]
+        self._has_strings = any(
+            v.dtype == ir.DataType.STRING for v in (*graph.inputs, *graph.outputs)
+        )
+        self.run_options = ort.RunOptions()
+        self.run_options.log_severity_level = _FATAL_ONLY
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            if self._has_strings:
+                inputs = [_map_strings(bytes.decode, array) for array in inputs]
+            feeds = dict(zip(self.input_names, inputs))
+            outputs = self.session.run(self.output_names, feeds, self.run_options)
+        except Exception as error:
+            raise EngineError(f"onnxruntime failed: {brief(error)}") from None
+        if self._has_strings:
+            return [_map_strings(str.encode, array) for array in outputs]
+        return outputs
+
+
+def _map_strings(function: Any, array: Array) -> Array:
+    if getattr(array, "dtype", None) != STRING:
+        return array
+    return np.array([function(item) for item in array.flat], STRING).reshape(array.shape)
+
+
+def brief(error: Exception) -> str:
+    """An error of onnxruntime, without its status codes and C++ signatures."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+    text = re.sub(r"/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return text[:400]
+
+
+@cache
+def _cpu_kernels() -> dict[str, list[Any]]:
+    kernels: dict[str, list[Any]] = {}
+    for kernel in runtime().capi._pybind_state.get_all_opkernel_def():
+        if kernel.provider == CPU_PROVIDER and not kernel.domain:
+            kernels.setdefault(kernel.op_name, []).append(kernel)
+    return kernels
+
+
+@cache
+def _missing_kernel(op_type: str, dtypes: tuple[ir.DataType | None, ...]) -> str | None:
+    """Any provider leaves to the CPU what it lacks, and the CPU runs float16 through casts."""
+    schema = onnx.defs.get_schema(op_type, DEFAULT_OPSET)
+    kernels = [
+        kernel.type_constraints
+        for kernel in _cpu_kernels().get(op_type, ())
+        if kernel.version_range[0] <= DEFAULT_OPSET <= kernel.version_range[1]
+    ]
+    if not kernels and (schema.has_function or schema.has_context_dependent_function):
+        return None
+    wanted = [
+        (parameter.type_str, "float" if dtype == ir.DataType.FLOAT16 else dtype.name.lower())
+        for parameter, dtype in zip(schema.inputs, dtypes)
+        if dtype is not None
+    ]
+    for constraints in kernels:
+        if all(f"tensor({t})" in constraints[key] for key, t in wanted if key in constraints):
+            return None
+    names = ", ".join(dict.fromkeys(name for _, name in wanted))
+    return f"onnxruntime has no {op_type} for {names}"

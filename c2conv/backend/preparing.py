@@ -1,0 +1,51 @@
+"""`prepare` and `run_model`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from c2conv.backend.feeds import Feeds, Outputs
+from c2conv.backend.loading import WeightSource, load_model
+from c2conv.backend.options import Options
+from c2conv.backend.prepared import PreparedModel, PreparedNet
+from c2conv.backend.value_info import ValueInfo
+from c2conv.formats.nets import NetSource
+
+
+def prepare(
+    model: NetSource,
+    init_net: WeightSource | None = None,
+    backend: str = "auto",
+    device: str = "cpu",
+    threads: int | None = None,
+    fallback: bool = True,
+    *,
+    value_info: ValueInfo | None = None,
+    outputs: Sequence[str] | None = None,
+    keep_native: Collection[str | int] = (),
+    min_region_size: int = 1,
+    tf32: bool = False,
+) -> PreparedModel:
+    """Load a model, to run it many times. Engines compile at the first run.
+
+    Args:
+        model: A Caffe2 net or an ONNX model, as a message, a file's bytes or a path; or a folder.
+        init_net: The net that fills a Caffe2 model's weights; or arrays by name.
+        backend: "auto", "native" or "onnxruntime".
+        device: "cpu", "cuda" or "cuda:1".
+        threads: How many threads one run may use; all cores by default.
+        fallback: Whether what the engine cannot take runs natively, or is an error.
+        value_info: Declares a Caffe2 net's inputs, as for `caffe2_to_onnx`.
+        outputs: The blobs to return, in the place of a Caffe2 net's own outputs.
+        keep_native: Operator types, or positions in the net, to keep off the engine.
+        min_region_size: A region of fewer operators runs natively.
+        tf32: Let CUDA multiply in TF32, which is faster and has 10 bits of precision.
+    """
+    options = Options(backend, device, threads, fallback, keep_native, min_region_size, tf32)
+    return PreparedNet(load_model(model, init_net, value_info, outputs), options)
+
+
+def run_model(model: NetSource, inputs: Feeds, **options: Any) -> Outputs:
+    """Prepare a model with the options of `prepare`, and run it once."""
+    return prepare(model, **options).run(inputs)

@@ -1,0 +1,100 @@
+"""Read files without copying them, and write them whole or not at all."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from c2conv.errors import FileError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+STANDARD_STREAM = "-"
+
+
+def label_of(source: object, otherwise: str) -> str:
+    """What to call a source in a message."""
+    return repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else otherwise
+
+
+def map_file(path: PathLike) -> memoryview:
+    """A file's bytes, mapped where possible. Copy whatever must outlive changes to the file."""
+    try:
+        with open(path, "rb") as file:
+            try:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            except (ValueError, OSError):  # empty, or a pipe
+                return memoryview(file.read())
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(
+            f"cannot read {os.fspath(path)[:300]!r}: {reason}. Check the path"
+        ) from None
+
+
+def release_pages(data: memoryview) -> None:
+    """Stop counting the part of a mapped file that was read towards this process's memory."""
+    if isinstance(data.obj, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.obj.madvise(mmap.MADV_DONTNEED)
+
+
+def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    """Before any long work: refuse outputs that cannot be written or would replace an input."""
+    taken = [Path(path) for path in inputs if path and os.path.exists(path)]
+    seen: set[str] = set()
+    for output in (Path(path) for path in outputs if path and path != STANDARD_STREAM):
+        real = os.path.realpath(output)
+        if real in seen or (os.path.exists(output) and any(map(output.samefile, taken))):
+            role = "another output" if real in seen else "one of the inputs"
+            raise FileError(f"the output {str(output)!r} is also {role}. Choose another path")
+        seen.add(real)
+        if os.path.isdir(real):
+            raise FileError(f"the output {str(output)!r} is a folder. Name a file in it")
+        if not os.path.isdir(os.path.dirname(real)):
+            raise FileError(f"cannot write {str(output)!r}: its folder does not exist. Create it")
+
+
+@contextmanager
+def atomic_writes(*paths: PathLike) -> Iterator[list[BinaryIO]]:
+    """Open files that replace `paths` only once all of them are written. "-" is standard output."""
+    check_outputs(paths, ())
+    pending: list[tuple[Path, Path]] = []
+    try:
+        with ExitStack() as stack:
+            files: list[BinaryIO] = []
+            for path in paths:
+                target = Path(os.path.realpath(path))
+                if path == STANDARD_STREAM:
+                    files.append(sys.stdout.buffer)
+                elif os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe
+                    files.append(stack.enter_context(open(path, "wb")))
+                else:
+                    partial = target.with_name(f".c2conv-{secrets.token_hex(6)}.partial")
+                    files.append(stack.enter_context(open(partial, "xb")))
+                    pending.append((partial, target))
+            yield files
+        for partial, target in pending:
+            if target.exists():
+                shutil.copymode(target, partial)
+        for partial, target in pending:
+            partial.replace(target)
+    except OSError as error:
+        names = " and ".join(repr(os.fspath(path)) for path in paths)
+        raise FileError(
+            f"cannot write {names}: {error.strerror or error}. Choose another path"
+        ) from None
+    finally:
+        for partial, _ in pending:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
+    with atomic_writes(path) as (file,):
+        yield file

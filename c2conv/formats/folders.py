@@ -1,0 +1,67 @@
+"""Find a model's two nets in its folder."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from c2conv.errors import FileError, listed
+from c2conv.formats.files import map_file
+from c2conv.formats.nets import read_net
+from c2conv.formats.sniff import Kind, sniff
+from c2conv.netdef.net import Net
+
+_NET_SUFFIXES = (".pb", ".pbtxt", ".netdef", ".model", ".c2")
+_USUAL_NAME = re.compile(r"predict|init", re.IGNORECASE)
+
+
+def only_stores(net: Net) -> bool:
+    """Whether a net only makes or loads blobs, as an init net does."""
+    return bool(net.ops) and all(
+        op.type == "Load" or op.type.endswith("Fill") or op.type.startswith("Create")
+        for op in net.ops
+    )
+
+
+def folder_files(folder: Path) -> list[Path]:
+    try:
+        return sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    except OSError as error:
+        raise FileError(f"cannot list {str(folder)!r}: {error.strerror}") from None
+
+
+def find_nets(folder: Path) -> tuple[dict[Path, Net], dict[Path, Net]]:
+    """A folder's predict nets and its init nets, told apart by what they hold."""
+    predict: dict[Path, Net] = {}
+    init: dict[Path, Net] = {}
+    for path in folder_files(folder):
+        if path.suffix == ".pbtxt" and (path.with_suffix(".pb") in predict | init):
+            continue  # the text twin that model zoos ship for reading
+        try:
+            if sniff(map_file(path)) is Kind.ONNX:
+                continue
+            net = read_net(path)
+        except FileError:
+            if path.suffix in _NET_SUFFIXES and _USUAL_NAME.search(path.name):
+                raise
+            continue
+        if net.ops:
+            reads_nothing = not any(op.inputs for op in net.ops[:1])
+            is_init = only_stores(net) or (reads_nothing and "init" in path.name.lower())
+            (init if is_init else predict)[path] = net
+    return predict, init
+
+
+def read_folder(folder: Path, with_init: bool = True) -> tuple[Net, Net | None]:
+    """The one predict net in a folder, and its init net if there is one."""
+    predict, init = find_nets(folder)
+    if not predict:
+        found = f"only the init net {listed(p.name for p in init)}" if init else "no Caffe2 net"
+        raise FileError(f"{str(folder)!r} holds {found}. Give the folder with the predict net")
+    for role, nets in ("predict", predict), ("init", init if with_init else {}):
+        if len(nets) > 1:
+            raise FileError(
+                f"{str(folder)!r} holds several {role} nets: {listed(p.name for p in nets)}. "
+                "Name the two files instead of the folder"
+            )
+    return next(iter(predict.values())), next(iter(init.values()), None)

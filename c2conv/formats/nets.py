@@ -1,0 +1,116 @@
+"""Read and write NetDefs, binary and text."""
+
+from __future__ import annotations
+
+import os
+from typing import TypeAlias
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError, Message
+
+from c2conv import progress
+from c2conv.errors import FileError, LimitError, printable
+from c2conv.formats.files import PathLike, label_of, map_file, release_pages
+from c2conv.formats.sniff import Kind, decode_text, sniff
+from c2conv.netdef import wire
+from c2conv.netdef.net import Net, Op
+from c2conv.netdef.schema import NetDef, OperatorDef
+from c2conv.netdef.text import parse_text
+
+NetSource: TypeAlias = Message | Net | bytes | bytearray | memoryview | PathLike
+"""A NetDef (ours or real Caffe2's), a file's bytes, or a path."""
+
+TEXT_SUFFIXES = (".pbtxt", ".prototxt", ".txt")
+_LARGE_OPERATOR_BYTES = 1 << 12
+
+
+def load_net(source: NetSource) -> NetDef:
+    """Read a binary or text NetDef from a path or from bytes. A NetDef is copied."""
+    return read_net(source).to_proto()
+
+
+def read_net(source: NetSource, role: str = "the net") -> Net:
+    """Like `load_net`, but weights stay arrays. `role` names a source that has no path."""
+    if isinstance(source, Net):
+        return source
+    if isinstance(source, NetDef):
+        return Net.from_proto(source)
+    label = label_of(source, role)
+    data = bytes_of(source, role)
+    if isinstance(source, Message) and source.DESCRIPTOR.name == "NetDef":
+        return _parse_binary(data)
+    kind = sniff(data)
+    if kind not in (Kind.BINARY_NET, Kind.TEXT_NET):
+        raise FileError(f"{label} is {kind.value}")
+    try:
+        if kind is Kind.BINARY_NET:
+            net = _parse_binary(data)
+        else:
+            net = Net.from_proto(parse_text(decode_text(data)))
+    except wire.TruncatedError:
+        raise FileError(
+            f"{label} is truncated, or is not a Caffe2 net: it ends inside a field, "
+            f"after {len(data):,} bytes. Download or export it again"
+        ) from None
+    except RecursionError:
+        raise LimitError(f"{label} nests nets deeper than protobuf can read") from None
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise LimitError(f"{label} nests nets deeper than protobuf can read") from None
+        raise FileError(f"{label} is damaged, or is not a Caffe2 net. Export it again") from None
+    except text_format.ParseError as error:
+        detail = printable(str(error))
+        detail = detail if len(detail) < 240 else f"{detail[:100]} ... {detail[-120:]}"
+        raise FileError(
+            f"{label} is not a valid text NetDef. Fix or complete it: {detail}"
+        ) from None
+    if not all(op.type for op in net.ops) or not (net.ops or net.name or net.external_outputs):
+        raise FileError(f"{label} holds no Caffe2 operators. Give a NetDef, as Caffe2 saves it")
+    return net
+
+
+def bytes_of(source: object, role: str) -> memoryview:
+    if isinstance(source, str | os.PathLike):
+        return map_file(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return memoryview(source)
+    if isinstance(source, Message):
+        return memoryview(source.SerializeToString())
+    raise FileError(f"{role} must be a path, bytes or a NetDef, not {type(source).__name__}")
+
+
+def _parse_binary(data: memoryview) -> Net:
+    """Operator by operator, so that a net may be larger than protobuf's 2 GB."""
+    ops: list[Op] = []
+    rest = []
+    with progress.task("Reading", len(data)) as advance:
+        for field in wire.fields(data):
+            if (field.number, field.kind) == (NetDef.OP_FIELD_NUMBER, wire.DELIMITED):
+                ops.append(_parse_operator(data[field.body : field.end], len(ops)))
+            else:
+                rest.append(data[field.start : field.end])
+            if field.end - field.start > 1 << 20:
+                release_pages(data)
+            advance(field.end - field.start)
+    return Net(NetDef.FromString(b"".join(rest)), tuple(ops))
+
+
+def _parse_operator(data: memoryview, index: int) -> Op:
+    if len(data) < _LARGE_OPERATOR_BYTES:
+        return Op(OperatorDef.FromString(bytes(data)), index)
+    proto, floats = OperatorDef(), {}
+    for field in wire.fields(data):
+        is_argument = (field.number, field.kind) == (OperatorDef.ARG_FIELD_NUMBER, wire.DELIMITED)
+        if is_argument and wire.starts_with_floats(data[field.body : field.end]):
+            argument, floats[argument.name] = wire.split_floats(data[field.body : field.end])
+            proto.arg.append(argument)
+        else:
+            proto.MergeFromString(bytes(data[field.start : field.end]))
+    return Op(proto, index, floats=floats)
+
+
+def serialize_net(net: NetDef, path: PathLike) -> bytes:
+    """The bytes to save at `path`: text for the suffixes of text, else binary."""
+    if os.fspath(path).lower().endswith(TEXT_SUFFIXES):
+        return text_format.MessageToBytes(net)
+    return net.SerializeToString()

@@ -1,0 +1,135 @@
+"""Tell what a file is from its first bytes. Extensions mean little in Caffe2's world."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from enum import Enum
+from itertools import islice
+
+from google.protobuf.message import DecodeError
+
+from c2conv.netdef import wire
+
+_HEAD_BYTES = 4096
+
+
+class Kind(Enum):
+    """A value says what the file is and, where it is no NetDef, what to do."""
+
+    BINARY_NET = "a binary NetDef"
+    TEXT_NET = "a text NetDef"
+    EMPTY = "empty. Download or export it again"
+    LFS_POINTER = "a Git LFS pointer, not the model. Run `git lfs pull`, or download the raw file"
+    HTML = "a web page, not the model. Download the raw file instead of the page that shows it"
+    JSON = "JSON, not a model. Give the model's predict net"
+    ONNX = "an ONNX model, not a Caffe2 net. Use `c2conv onnx-to-caffe2` or `c2conv run` on it"
+    TENSORFLOW = "a TensorFlow graph, not a Caffe2 net. Convert it with tf2onnx"
+    CAFFE = "a net of Caffe, not of Caffe2. Translate it to Caffe2 or ONNX first"
+    PLAN = "a PlanDef (a training plan), not a NetDef. Save one of its `network`s as its own file"
+    ARCHIVE = "an archive. Unpack it, and give the folder or the files in it"
+    PICKLE = "a pickle, not a NetDef. Give the model's predict net"
+    NUMPY = "a NumPy array, not a model. Give the model's predict net"
+
+
+_MAGIC = {
+    b"version https://git-lfs": Kind.LFS_POINTER,
+    b"PK\x03\x04": Kind.ARCHIVE,
+    b"\x1f\x8b": Kind.ARCHIVE,
+    b"\x93NUMPY": Kind.NUMPY,
+    **{b"\x80" + bytes([protocol]): Kind.PICKLE for protocol in range(2, 6)},
+}
+_TEXT_SIGNS = {
+    Kind.LFS_POINTER: r"\A\s*version https://git-lfs",
+    Kind.HTML: r"\A\s*<",
+    Kind.JSON: r'\A\s*[\[{]\s*["\[{]',
+    Kind.ONNX: r"^ir_version\s*:",
+    Kind.TENSORFLOW: r"^node\s*:?\s*\{",
+    Kind.CAFFE: r"^layers?\s*:?\s*\{",
+    Kind.PLAN: r"^(network|execution_step)\s*:?\s*\{",
+}
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+
+
+def text_encoding(data: memoryview) -> str | None:
+    """The encoding of a text file, or None for a binary one."""
+    head = bytes(data[:_HEAD_BYTES])
+    for bom, encoding in _BOMS.items():
+        if head.startswith(bom):
+            return encoding
+    if not _CONTROL_BYTE.search(head):
+        return "utf-8"
+    for encoding, high, low in (
+        ("utf-16-le", head[1::2], head[::2]),
+        ("utf-16-be", head[::2], head[1::2]),
+    ):
+        if high.count(0) > 0.9 * len(high) > 1 and not _CONTROL_BYTE.search(low):
+            return encoding
+    return None
+
+
+def decode_text(data: memoryview) -> str:
+    """Comments may be in any code page, so a byte that is not UTF-8 is no error."""
+    return str(data, text_encoding(data) or "utf-8", "replace").rstrip("\x1a")
+
+
+def sniff(data: memoryview) -> Kind:
+    """The likeliest kind. A NetDef's kinds are also the answer for what is not recognised."""
+    head = bytes(data[:_HEAD_BYTES])
+    for magic, kind in _MAGIC.items():
+        if head.startswith(magic):
+            return kind
+    if head[257:262] == b"ustar":
+        return Kind.ARCHIVE
+    if text_encoding(data) is None:
+        return _binary_kind(data)
+    text = decode_text(data[:_HEAD_BYTES])
+    if not text.strip() and len(data) <= _HEAD_BYTES:
+        return Kind.EMPTY
+    signs = (kind for kind, sign in _TEXT_SIGNS.items() if re.search(sign, text, re.MULTILINE))
+    return next(signs, Kind.TEXT_NET)
+
+
+def _binary_kind(data: memoryview) -> Kind:
+    if data[0] == 1 << 3 | wire.VARINT:  # ONNX's ir_version, or a SavedModel's schema version
+        is_saved_model = bytes(data[:3]) == b"\x08\x01\x12" and b"serve" in bytes(
+            data[:_HEAD_BYTES]
+        )
+        return Kind.TENSORFLOW if is_saved_model else Kind.ONNX
+    try:
+        fields = list(islice(wire.fields(data), 64))
+    except DecodeError:
+        return Kind.BINARY_NET
+    messages = [(f.number, data[f.body : f.end]) for f in fields if f.kind == wire.DELIMITED]
+    names = [body for number, body in messages if number == 1]
+    operators = [body for number, body in messages if number == 2]
+    if operators and not _has(operators[0], 4) and _has_operator(operators[0]):
+        return Kind.PLAN
+    if names and _has(names[0], 1) and _has(names[0], 2) and not any(_has(o, 4) for o in operators):
+        return Kind.TENSORFLOW  # where a NetDef has its name, a GraphDef has its nodes
+    return Kind.BINARY_NET
+
+
+def _delimited(message: memoryview, number: int) -> list[memoryview]:
+    try:
+        fields = list(islice(wire.fields(message), 1024))
+    except DecodeError:
+        return []
+    return [
+        message[f.body : f.end] for f in fields if (f.number, f.kind) == (number, wire.DELIMITED)
+    ]
+
+
+def _has(message: memoryview, number: int) -> bool:
+    return bool(_delimited(message, number))
+
+
+def _has_operator(net: memoryview) -> bool:
+    return any(_has(op, 4) for op in _delimited(net, 2)[:1])
