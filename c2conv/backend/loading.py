@@ -89,7 +89,7 @@ def load_model(
     for name in graph.sources:
         if name not in weights.blobs:
             reasons.setdefault(name, weights.lacking.get(name, "no init net fills it"))
-    reasons |= find_placeholders(graph, weights.blobs, reasons, guess=not declared)
+    reasons |= find_placeholders(graph, weights.blobs, reasons, guess=value_info is None)
     order = dict.fromkeys([*predict.external_inputs, *free, *graph.sources, *declared])
     return Model(
         net=predict,

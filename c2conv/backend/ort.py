@@ -52,14 +52,12 @@ class OrtEngine:
                 for v in (*node.inputs, *node.outputs)
             ):
                 return "onnxruntime takes only UTF-8 strings, and Caffe2's are bytes"
-            dtypes = tuple(None if value is None else value.dtype for value in node.inputs)
-            if reason := _missing_kernel(node.op_type, dtypes):
+            bodies = [
+                a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
+            ]
+            nested = [inner for body in bodies for inner in body]
+            if reason := self.rejects(nested) if bodies else _missing_kernel(node):
                 return reason
-            for attribute in node.attributes.values():
-                if attribute.type == ir.AttributeType.GRAPH and (
-                    reason := self.rejects(list(attribute.as_graph()))
-                ):
-                    return reason
         return None
 
     def compile(self, model: ir.Model) -> Compiled:
@@ -124,33 +122,32 @@ def brief(error: Exception) -> str:
     return text[:400]
 
 
-@cache
-def _cpu_kernels() -> dict[str, list[Any]]:
-    kernels: dict[str, list[Any]] = {}
-    for kernel in runtime().capi._pybind_state.get_all_opkernel_def():
-        if kernel.provider == CPU_PROVIDER and not kernel.domain:
-            kernels.setdefault(kernel.op_name, []).append(kernel)
-    return kernels
+_KERNEL_ANSWERS: dict[object, str | None] = {}
 
 
-@cache
-def _missing_kernel(op_type: str, dtypes: tuple[ir.DataType | None, ...]) -> str | None:
-    """Any provider leaves to the CPU what it lacks, and the CPU runs float16 through casts."""
-    schema = onnx.defs.get_schema(op_type, DEFAULT_OPSET)
-    kernels = [
-        kernel.type_constraints
-        for kernel in _cpu_kernels().get(op_type, ())
-        if kernel.version_range[0] <= DEFAULT_OPSET <= kernel.version_range[1]
-    ]
-    if not kernels and (schema.has_function or schema.has_context_dependent_function):
+def _missing_kernel(node: ir.Node) -> str | None:
+    """Ask with a model of this one node. Any provider leaves to the CPU what it lacks."""
+    inputs = list(dict.fromkeys(value for value in node.inputs if value is not None))
+    dtypes = tuple(value.dtype for value in inputs)
+    if dtypes[:1] == (ir.DataType.FLOAT,):
         return None
-    wanted = [
-        (parameter.type_str, "float" if dtype == ir.DataType.FLOAT16 else dtype.name.lower())
-        for parameter, dtype in zip(schema.inputs, dtypes)
-        if dtype is not None
-    ]
-    for constraints in kernels:
-        if all(f"tensor({t})" in constraints[key] for key, t in wanted if key in constraints):
-            return None
-    names = ", ".join(dict.fromkeys(name for _, name in wanted))
-    return f"onnxruntime has no {op_type} for {names}"
+    key = (node.op_type, dtypes, node.outputs[0].dtype)
+    if key not in _KERNEL_ANSWERS:
+        given, made = (
+            [onnx.helper.make_tensor_value_info(v.name or "", v.dtype or 0, None) for v in side]
+            for side in (inputs, node.outputs)
+        )
+        graph = onnx.helper.make_graph([ir.serde.serialize_node(node)], "question", given, made)
+        opsets = [onnx.helper.make_opsetid("", DEFAULT_OPSET)]
+        _KERNEL_ANSWERS[key] = None
+        try:
+            Session(
+                ir.from_proto(onnx.helper.make_model_gen_version(graph, opset_imports=opsets)),
+                1,
+                [CPU_PROVIDER],
+            )
+        except EngineError as error:
+            if "not find an implementation" in str(error):
+                names = ", ".join(dict.fromkeys(str(dtype).lower() for dtype in dtypes))
+                _KERNEL_ANSWERS[key] = f"onnxruntime has no {node.op_type} for {names}"
+    return _KERNEL_ANSWERS[key]

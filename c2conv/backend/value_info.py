@@ -29,7 +29,7 @@ _ONNX_ELEMENT_TYPES: dict[int, DType] = {
     10: blobs.FLOAT16,
     11: blobs.FLOAT64,
 }
-_NAMES = {blobs.dtype_name(dtype): dtype for dtype in blobs.DATA_TYPES} | {
+_NAMES: dict[str, DType] = {blobs.dtype_name(dtype): dtype for dtype in blobs.DATA_TYPES} | {
     "float": blobs.FLOAT32,
     "double": blobs.FLOAT64,
     "half": blobs.FLOAT16,

@@ -36,6 +36,16 @@ def _is_mobile_stub(blob: Blob) -> bool:
     return _is_stub(blob) and (blob.size == 0 or (blob.shape == (1, 1) and not blob.any()))
 
 
+def _is_setting(blob: Blob) -> bool:
+    """Short vectors of integers are shapes and axes."""
+    return (
+        isinstance(blob, np.ndarray)
+        and blob.dtype.kind == "i"
+        and blob.ndim == 1
+        and len(blob) <= 8
+    )
+
+
 def find_placeholders(
     graph: Graph, stored: Mapping[str, Blob], fed: Collection[str], *, guess: bool = True
 ) -> dict[str, str]:
@@ -52,7 +62,7 @@ def find_placeholders(
         if name in candidates and _is_mobile_stub(stored[name]):
             found.setdefault(name, "the init net fills it with a stub")
     if guess and not found and weights.issuperset(fed):
-        found = _constant_data(graph, candidates, set())
+        found = _constant_data(graph, {n for n in candidates if not _is_setting(stored[n])}, set())
     return found
 
 

@@ -1,0 +1,78 @@
+"""Export rules for functions of several tensors."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from c2conv.converters.to_onnx.builder import Builder
+from c2conv.converters.to_onnx.registry import export_rule
+from c2conv.converters.to_onnx.values import Value
+from c2conv.netdef.blobs import BOOL, INT32
+from c2conv.netdef.net import Op
+from c2conv.ops import arithmetic
+
+_ORDERINGS = {"LT": "Less", "LE": "LessOrEqual", "GT": "Greater", "GE": "GreaterOrEqual"}
+
+
+def aligned(g: Builder, op: Op, a: Value, b: Value) -> Value:
+    """`b` as ONNX's broadcast must see it."""
+    spare = arithmetic.align(op, a.shape, b.shape)[1]
+    return g.reshape(b, []) if spare < 0 else g.unsqueeze(b, range(b.ndim, b.ndim + spare))
+
+
+def select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
+    """Where, also for the dtypes that runtimes lack it for."""
+    if a.dtype.kind in "biu" and a.dtype.itemsize < 4 and a.dtype.name != "uint8":
+        return g.cast(g.emit("Where", condition, g.cast(a, INT32), g.cast(b, INT32)), a.dtype)
+    return g.emit("Where", condition, a, b)
+
+
+@export_rule(*arithmetic.ARITHMETIC, *arithmetic.LOGIC)
+def same_name(g: Builder, op: Op, a: Value, b: Value) -> Value:
+    return g.emit(op.type, a, aligned(g, op, a, b))
+
+
+@export_rule("EQ", "NE")
+def equality(g: Builder, op: Op, a: Value, b: Value) -> Value:
+    equal = g.emit("Equal", a, aligned(g, op, a, b))
+    return equal if op.type == "EQ" else g.emit("Not", equal)
+
+
+@export_rule(*_ORDERINGS)
+def ordering(g: Builder, op: Op, a: Value, b: Value) -> Value:
+    b = aligned(g, op, a, b)
+    if a.dtype == BOOL:
+        a, b = g.cast(a, INT32), g.cast(b, INT32)
+    return g.emit(_ORDERINGS[op.type], a, b)
+
+
+@export_rule("Pow")
+def pow_(g: Builder, op: Op, x: Value, exponent: Value | None = None) -> Value:
+    if exponent is None:
+        return g.emit("Pow", x, g.constant(op.get_float("exponent"), x.dtype))
+    return g.emit("Pow", x, aligned(g, op, x, exponent))
+
+
+@export_rule("Sum", "Mean", "Max", "Min")
+def variadic(g: Builder, op: Op, first: Value, *others: Value) -> Value:
+    if not others:
+        return first
+    if op.type == "Sum" and (len(others) == 1 or first.dtype.kind != "f"):
+        return reduce(lambda a, b: g.emit("Add", a, b), others, first)  # runtimes fuse Add
+    if op.type == "Mean":
+        return g.emit("Div", g.emit("Sum", first, *others), 1 + len(others))
+    return g.emit(op.type, first, *others)
+
+
+@export_rule("WeightedSum")
+def weighted_sum(g: Builder, op: Op, *inputs: Value) -> Value:
+    terms = [
+        g.emit("Mul", x, g.cast(g.reshape(weight, []), x.dtype))
+        for x, weight in zip(inputs[::2], inputs[1::2])
+    ]
+    return reduce(lambda a, b: g.emit("Add", a, b), terms)
+
+
+@export_rule("Where")
+def where(g: Builder, op: Op, condition: Value, a: Value, b: Value) -> Value:
+    return select(g, g.unsqueeze(condition, range(condition.ndim, a.ndim)), a, b)

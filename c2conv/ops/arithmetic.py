@@ -1,0 +1,136 @@
+"""Functions of several tensors, element by element, and Caffe2's two kinds of broadcast."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import BOOL, FLOAT32, FLOATS, INDICES
+from c2conv.netdef.net import Op
+from c2conv.ops import dims
+from c2conv.ops.dims import Shape
+from c2conv.ops.registry import EVERY_INPUT, Inputs, shape_rule
+from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
+
+ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
+LOGIC = ("And", "Or", "Xor")
+
+
+def _legacy_axis(op: Op) -> int:
+    axis, letter = op.get_int("axis", -1), op.get_str("axis_str", "")
+    if not letter:
+        return axis
+    order = op.get_str("order", "NCHW")
+    if axis != -1 or len(letter) != 1 or letter not in order:
+        raise InvalidError(f"'axis_str' must be one letter of {order!r}, and excludes 'axis'")
+    return order.index(letter)
+
+
+def align(op: Op, a: Shape, b: Shape) -> tuple[Shape, int]:
+    """The result's shape, and how many axes to append to `b` for NumPy's broadcast to give it.
+
+    With broadcast=1, `b` lines up with `a` from `axis`, and only its outer sizes of 1 stretch.
+    The count is negative where `b` is one element with more axes than `a`.
+    """
+    if not op.get_bool("broadcast"):
+        return dims.same_shape(a, b) if op.type == "Pow" else dims.broadcast(a, b), 0
+    axis = op.decoded(_legacy_axis)
+    if dims.product(b) == 1:
+        return a, min(len(a) - len(b), 0)
+    axis = len(a) - len(b) if axis == -1 else axis
+    spare = len(a) - len(b) - axis
+    if axis < 0 or spare < 0:
+        raise InvalidError(f"{dims.show(b)} does not fit into {dims.show(a)} from axis {axis}")
+    inner = [i for i, dim in enumerate(b) if isinstance(dim, int) and dim != 1]
+    shape = list(a)
+    for i in range(inner[0], inner[-1] + 1) if inner else ():
+        what = (
+            f"with broadcast=1, the sizes of {dims.show(a)} and {dims.show(b)} at axis {axis + i}"
+        )
+        shape[axis + i] = dims.same(a[axis + i], b[i], what)
+    return tuple(shape), spare
+
+
+def common_shape(first: Tensor, *others: Tensor) -> Shape:
+    check_same_dtype(first, *others)
+    shape = first.shape
+    for other in others:
+        shape = dims.same_shape(shape, other.shape)
+    return shape
+
+
+def _sibling_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
+    """Operands are taken to be like the result, or like an operand that depends on an input."""
+    known = [tensor for tensor in inputs if tensor is not None]
+    dtype = known[0].dtype if known else None if op.type in COMPARISONS else result.dtype
+    shape = next((tensor.shape for tensor in known if tensor.const is None), result.shape)
+    if op.get_bool("broadcast"):
+        return [Demand(dtype, result.shape), Demand(dtype)]
+    if known and known[0].const is not None and op.type in ("Sum", "Mean", "Max", "Min"):
+        shape = known[0].shape
+    return [Demand(BOOL if op.type in LOGIC else dtype, shape)] * len(inputs)
+
+
+@shape_rule(*ARITHMETIC, *COMPARISONS, *LOGIC, demands=_sibling_demands)
+def binary(op: Op, a: TensorType, b: TensorType) -> TensorType:
+    check_same_dtype(a, b)
+    numbers = FLOATS + INDICES
+    check_dtype(
+        a, (BOOL,) if op.type in LOGIC else numbers if op.type in ARITHMETIC else (*numbers, BOOL)
+    )
+    return TensorType(a.dtype if op.type in ARITHMETIC else BOOL, align(op, a.shape, b.shape)[0])
+
+
+@shape_rule(
+    "Pow",
+    demands=lambda op, result, inputs: [Demand(FLOAT32, result.shape), Demand(FLOAT32)],
+    ignores=["broadcast", "axis"],
+)
+def pow_(op: Op, x: TensorType, exponent: TensorType | None = None) -> TensorType:
+    check_dtype(x, FLOATS)
+    check_same_dtype(x, exponent)
+    if (exponent is None) != op.has("exponent"):
+        raise InvalidError("it needs either a second input or the argument 'exponent'")
+    return x.like(None if exponent is None else align(op, x.shape, exponent.shape)[0])
+
+
+@shape_rule("Sum", "Mean", "Max", "Min", demands=_sibling_demands, data=EVERY_INPUT)
+def variadic(op: Op, first: TensorType, *others: TensorType) -> TensorType:
+    check_dtype(first, FLOATS if op.type == "Mean" else FLOATS + INDICES)
+    return first.like(common_shape(first, *others))
+
+
+def weighted_terms(inputs: Sequence[Tensor]) -> Shape:
+    if len(inputs) % 2:
+        raise InvalidError("its inputs must be pairs of a tensor and a weight")
+    for weight in inputs[1::2]:
+        dims.same(dims.product(weight.shape), 1, "a weight's size and 1")
+    return common_shape(*inputs[::2])
+
+
+def _weighted_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
+    return [Demand(FLOAT32, result.shape), Demand(FLOAT32, (1,))] * (len(inputs) // 2)
+
+
+@shape_rule("WeightedSum", demands=_weighted_demands)
+def weighted_sum(op: Op, first: TensorType, *others: TensorType) -> TensorType:
+    check_dtype(first, FLOATS)
+    return first.like(weighted_terms([first, *others]))
+
+
+def where_shape(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Shape:
+    check_dtype(condition, (BOOL,), "the condition")
+    shape = common_shape(a, b)
+    if not op.get_bool("broadcast_on_rows"):
+        return dims.same_shape(shape, condition.shape)
+    check_rank(condition, 1, 1, "the condition")
+    return (
+        dims.same(shape[0], condition.shape[0], "the numbers of rows and conditions"),
+        *shape[1:],
+    )
+
+
+@shape_rule("Where", demands=lambda op, result, inputs: [Demand(BOOL), result, result])
+def where(op: Op, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
+    return a.like(where_shape(op, condition, a, b))

@@ -1,0 +1,182 @@
+"""Kernels for functions of one tensor."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from c2conv.errors import UnsupportedError
+from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, STRING, Array
+from c2conv.netdef.net import Op
+from c2conv.ops import activations
+from c2conv.ops.fills import data_type_argument
+from c2conv.runtime.context import Context
+from c2conv.runtime.registry import kernel
+
+_UFUNCS: dict[str, np.ufunc] = {
+    "Abs": np.abs,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Exp": np.exp,
+    "Floor": np.floor,
+    "Log": np.log,
+    "Negative": np.negative,
+    "Not": np.logical_not,
+    "Reciprocal": np.reciprocal,
+    "Sin": np.sin,
+    "Sqr": np.square,
+    "Sqrt": np.sqrt,
+    "Tanh": np.tanh,
+}
+
+
+def output_like(ctx: Context, x: Array) -> Array:
+    return ctx.output(x.shape, x.dtype)
+
+
+def sigmoid(x: Array, out: Array | None = None) -> Array:
+    y = np.negative(x, out=np.empty_like(x) if out is None else out)
+    np.exp(y, out=y)
+    y += 1
+    return np.reciprocal(y, out=y)
+
+
+def erf(x: Array) -> Array:
+    from c2conv.runtime.compiled.special import erf as compiled_erf
+
+    wide = np.array(x, np.promote_types(x.dtype, FLOAT32), order="C")
+    compiled_erf(wide.reshape(-1))
+    return wide.astype(x.dtype, copy=False)
+
+
+@kernel(*_UFUNCS)
+def ufunc(ctx: Context, op: Op, x: Array) -> Array:
+    return _UFUNCS[op.type](x, out=output_like(ctx, x))
+
+
+@kernel("Relu")
+def relu(ctx: Context, op: Op, x: Array) -> Array:
+    return np.maximum(x, 0, out=output_like(ctx, x))
+
+
+@kernel("Clip", "ReluN")
+def clip(ctx: Context, op: Op, x: Array) -> Array:
+    low, high = op.decoded(activations.clip_bounds)
+    return np.clip(x, low, high, out=output_like(ctx, x))
+
+
+@kernel("Sigmoid")
+def sigmoid_(ctx: Context, op: Op, x: Array) -> Array:
+    return sigmoid(x, output_like(ctx, x))
+
+
+@kernel("Scale")
+def scale(ctx: Context, op: Op, x: Array) -> Array:
+    return np.multiply(x, op.get_float("scale", 1.0), out=output_like(ctx, x))
+
+
+@kernel("Rsqrt")
+def rsqrt(ctx: Context, op: Op, x: Array) -> Array:
+    return 1 / np.sqrt(x)
+
+
+@kernel("Sign")
+def sign(ctx: Context, op: Op, x: Array) -> Array:
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)  # 0 for NaN
+
+
+@kernel("Erf")
+def erf_(ctx: Context, op: Op, x: Array) -> Array:
+    return erf(x)
+
+
+@kernel("Gelu")
+def gelu(ctx: Context, op: Op, x: Array) -> Array:
+    if op.get_bool("fast_gelu"):
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+@kernel("LeakyRelu")
+def leaky_relu(ctx: Context, op: Op, x: Array) -> Array:
+    return np.where(x >= 0, x, x * activations.alpha(op))
+
+
+@kernel("PRelu")
+def prelu(ctx: Context, op: Op, x: Array, slope: Array) -> Array:
+    y = np.minimum(x, 0, out=output_like(ctx, x))
+    y *= slope.reshape(activations.slope_shape(op, x, slope))
+    y += np.maximum(x, 0, out=ctx.scratch(x.shape, x.dtype))
+    return y
+
+
+@kernel("Elu")
+def elu(ctx: Context, op: Op, x: Array) -> Array:
+    return np.where(x < 0, activations.alpha(op) * np.expm1(x), x)
+
+
+@kernel("Selu")
+def selu(ctx: Context, op: Op, x: Array) -> Array:
+    alpha, scale = activations.selu_constants(op)
+    return scale * np.where(x > 0, x, alpha * np.expm1(x))
+
+
+@kernel("ThresholdedRelu")
+def thresholded_relu(ctx: Context, op: Op, x: Array) -> Array:
+    return np.where(x > activations.alpha(op), x, 0)
+
+
+@kernel("HardSigmoid")
+def hard_sigmoid(ctx: Context, op: Op, x: Array) -> Array:
+    slope, offset = activations.hard_sigmoid_line(op)
+    return np.clip(x * slope + offset, 0, 1)
+
+
+@kernel("Softplus")
+def softplus(ctx: Context, op: Op, x: Array) -> Array:
+    return np.logaddexp(x, 0, out=output_like(ctx, x))
+
+
+@kernel("Softsign")
+def softsign(ctx: Context, op: Op, x: Array) -> Array:
+    return x / (1 + np.abs(x))
+
+
+@kernel("Swish")
+def swish(ctx: Context, op: Op, x: Array) -> Array:
+    return x * sigmoid(x)
+
+
+@kernel("Mish")
+def mish(ctx: Context, op: Op, x: Array) -> Array:
+    return x * np.tanh(np.logaddexp(x, 0))
+
+
+@kernel("Dropout", aliases=True, random=activations.drops_at_random)
+def dropout(ctx: Context, op: Op, x: Array) -> tuple[Array, Array | None]:
+    if op.get_bool("is_test"):
+        return x, None
+    ratio = op.get_float("ratio", 0.5)
+    kept = np.asarray(ctx.generator(op).random(x.shape) >= ratio, BOOL)
+    return x * kept / (1 - ratio), kept
+
+
+@kernel("Cast", aliases=True, limits="not to strings")
+def cast(ctx: Context, op: Op, x: Array) -> Array:
+    dtype = data_type_argument(op, "to", FLOAT32)
+    if dtype == STRING:
+        raise UnsupportedError("a cast to strings is not supported")
+    return x.astype(dtype, copy=False)
+
+
+@kernel("FloatToHalf")
+def float_to_half(ctx: Context, op: Op, x: Array) -> Array:
+    if op.get_bool("clip"):
+        x = np.clip(x, -activations.FLOAT16_MAX, activations.FLOAT16_MAX)
+    return x.astype(FLOAT16)
+
+
+@kernel("HalfToFloat")
+def half_to_float(ctx: Context, op: Op, x: Array) -> Array:
+    return x.astype(FLOAT32)

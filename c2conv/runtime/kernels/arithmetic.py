@@ -1,0 +1,88 @@
+"""Kernels for functions of several tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import BOOL, Array
+from c2conv.netdef.net import Op
+from c2conv.ops import arithmetic
+from c2conv.ops.dims import Shape
+from c2conv.runtime.context import Context
+from c2conv.runtime.registry import kernel
+
+_BINARY: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "EQ": np.equal,
+    "NE": np.not_equal,
+    "LT": np.less,
+    "LE": np.less_equal,
+    "GT": np.greater,
+    "GE": np.greater_equal,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Xor": np.logical_xor,
+}
+_FOLDS: dict[str, np.ufunc] = {"Sum": np.add, "Mean": np.add, "Max": np.maximum, "Min": np.minimum}
+
+
+def aligned(op: Op, a: Array, b: Array) -> tuple[Shape, Array]:
+    """The result's shape, and `b` as NumPy must see it."""
+    shape, spare = arithmetic.align(op, a.shape, b.shape)
+    return shape, b.reshape(b.shape + (1,) * spare if spare > 0 else ()) if spare else b
+
+
+@kernel(*_BINARY)
+def binary(ctx: Context, op: Op, a: Array, b: Array) -> Array:
+    shape, b = aligned(op, a, b)
+    y = ctx.output(shape, a.dtype if op.type in arithmetic.ARITHMETIC else BOOL)
+    return _BINARY[op.type](a, b, out=y)
+
+
+@kernel("Div")
+def div(ctx: Context, op: Op, a: Array, b: Array) -> Array:
+    shape, b = aligned(op, a, b)
+    y = ctx.output(shape, a.dtype)
+    if a.dtype.kind == "f":
+        return np.divide(a, b, out=y)
+    if y.size and not b.all():
+        raise InvalidError("it divides an integer by zero")
+    return np.floor_divide(a - np.fmod(a, b), b, out=y)  # towards zero, as in C
+
+
+@kernel("Pow")
+def pow_(ctx: Context, op: Op, x: Array, exponent: Array | None = None) -> Array:
+    if exponent is None:
+        return np.power(x, op.get_float("exponent"), out=ctx.output(x.shape, x.dtype))
+    shape, exponent = aligned(op, x, exponent)
+    return np.power(x, exponent, out=ctx.output(shape, x.dtype))
+
+
+@kernel(*_FOLDS, aliases=True)
+def variadic(ctx: Context, op: Op, first: Array, *others: Array) -> Array:
+    if not others:
+        return first
+    y = ctx.output(arithmetic.common_shape(first, *others), first.dtype)
+    for other in others:
+        first = _FOLDS[op.type](first, other, out=y)
+    if op.type == "Mean":
+        y /= 1 + len(others)
+    return y
+
+
+@kernel("WeightedSum")
+def weighted_sum(ctx: Context, op: Op, first: Array, *others: Array) -> Array:
+    y = ctx.output(arithmetic.weighted_terms([first, *others]), first.dtype)
+    np.multiply(first, others[0].reshape(()), out=y)
+    for x, weight in zip(others[1::2], others[2::2]):
+        y += x * weight.reshape(())
+    return y
+
+
+@kernel("Where")
+def where(ctx: Context, op: Op, condition: Array, a: Array, b: Array) -> Array:
+    arithmetic.where_shape(op, condition, a, b)
+    return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

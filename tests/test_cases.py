@@ -1,0 +1,101 @@
+"""Every case that was recorded from real Caffe2, on every path.
+
+A case's `refused` lists the paths that must raise c2conv.Error; the others must match:
+
+    native, auto    the backends
+    export          ONNX for the inputs' exact shapes, on plain onnxruntime; covers those below
+    open            ONNX in which every size is symbolic
+    oldest, newest  ONNX of those opsets
+"""
+
+import pytest
+
+import c2conv
+from c2conv.converters.to_onnx.registry import EXPORT_RULES, NEWEST_OPSET, OLDEST_OPSET
+from c2conv.netdef.net import Net
+from c2conv.netdef.registry import engine_of
+from c2conv.ops.inference import infer
+from c2conv.ops.registry import SHAPE_RULES
+from c2conv.ops.types import TensorType
+from c2conv.runtime.registry import KERNELS
+from tests.support.cases import all_cases, assert_matches
+from tests.support.paths import exported, on_backend, on_plain_onnxruntime
+
+pytestmark = pytest.mark.filterwarnings("error::c2conv.errors.ModelWarning")
+
+CASES = all_cases()
+EXPORTS = {
+    "export": {},
+    "open": {"open_sizes": True},
+    "oldest": {"opset": OLDEST_OPSET},
+    "newest": {"opset": NEWEST_OPSET},
+}
+
+
+def run(case, path):
+    if path in EXPORTS:
+        return on_plain_onnxruntime(exported(case, **EXPORTS[path]), case.inputs)
+    return on_backend(case, path)
+
+
+def applies(case, path):
+    """A symbolic size stands for a positive one: Caffe2 gives empty tensors shapes of their own."""
+    return path != "open" or all(array.size for array in case.inputs.values())
+
+
+@pytest.mark.parametrize(
+    ("case", "path"),
+    [
+        pytest.param(case, path, id=f"{case.id}-{path}")
+        for case in CASES
+        for path in ("native", "auto", *EXPORTS)
+        if applies(case, path)
+    ],
+)
+def test_case(case, path):
+    if path in case.refused or (path in EXPORTS and "export" in case.refused):
+        with pytest.raises(c2conv.Error):
+            run(case, path)
+    else:
+        assert_matches(case, run(case, path))
+
+
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if "native" not in c.refused], ids=lambda c: c.id
+)
+def test_inferred_types_hold(case):
+    model = c2conv.prepare(case.net, case.init or None, backend="native").model
+    sources = {name: TensorType.of(blob, constant=True) for name, blob in model.stored.items()}
+    sources |= {name: TensorType.of(array) for name, array in case.inputs.items()}
+    types = infer(model.graph, {name: t for name, t in sources.items() if t}).types
+    for value, expected in zip(model.graph.outputs, case.outputs.values()):
+        if inferred := types.get(value):
+            assert (inferred.dtype, inferred.ndim) == (expected.dtype, expected.ndim)
+            assert all(d == e for d, e in zip(inferred.shape, expected.shape) if isinstance(d, int))
+
+
+def operators(net):
+    for op in net.ops:
+        yield op
+        for argument in op.proto.arg:
+            if argument.HasField("n"):
+                yield from operators(op.get_net(argument.name))
+
+
+def test_every_pure_operator_has_a_case():
+    nets = [c2conv.NetDef.FromString(data) for case in CASES for data in (case.net, case.init)]
+    covered = {(op.type, engine_of(op)) for net in nets for op in operators(Net.from_proto(net))}
+    ours = {
+        key
+        for key, rule in KERNELS.all().items()
+        if rule.function.__module__.startswith("c2conv.runtime")
+        and not (rule.stateful or rule.random is True)
+    }
+    assert sorted(ours - covered) == []
+
+
+def test_every_export_rule_has_a_kernel_and_a_shape_rule():
+    rules = EXPORT_RULES.all().items()
+    ours = {key for key, rule in rules if rule.function.__module__.startswith("c2conv.")}
+    assert sorted(ours - KERNELS.all().keys()) == []
+    assert sorted(ours - SHAPE_RULES.all().keys()) == []
