@@ -1,7 +1,13 @@
-"""The public conversion from ONNX to Caffe2."""
+"""ONNX to Caffe2, from a file to nets."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import onnx
+
+from c2conv.backend.loading import load_model
+from c2conv.backend.model import Model
 from c2conv.converters.to_caffe2 import import_model
 from c2conv.formats.onnx_reader import OnnxSource, load_onnx
 from c2conv.netdef.schema import NetDef
@@ -15,4 +21,12 @@ def onnx_to_caffe2(model: OnnxSource, *, wrap_unsupported: bool = False) -> tupl
     UnsupportedNetError that lists them all; with `wrap_unsupported` they go into Onnxifi
     operators instead, which only c2conv runs.
     """
-    return import_model(load_onnx(model), wrap_unsupported)
+    imported = import_model(load_onnx(model), wrap_unsupported)
+    return imported.init_net(), imported.predict_net
+
+
+def load_imported(model: onnx.ModelProto, wrap_unsupported: bool) -> Model:
+    """A valid ONNX model as a Caffe2 one, whose weights never pass through an init net."""
+    imported = import_model(model, wrap_unsupported)
+    loaded = load_model(imported.predict_net, imported.weights, value_info={})
+    return replace(loaded, input_reasons=dict.fromkeys(imported.inputs, "it is an ONNX input"))

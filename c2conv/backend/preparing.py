@@ -10,7 +10,8 @@ from c2conv.backend.loading import WeightSource, load_model
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
 from c2conv.backend.value_info import ValueInfo
-from c2conv.formats.nets import NetSource
+from c2conv.errors import ModelError
+from c2conv.formats.nets import NetSource, is_onnx
 
 
 def prepare(
@@ -37,13 +38,31 @@ def prepare(
         threads: How many threads one run may use; all cores by default.
         fallback: Whether what the engine cannot take runs natively, or is an error.
         value_info: Declares a Caffe2 net's inputs, as for `caffe2_to_onnx`.
-        outputs: The blobs to return, in the place of a Caffe2 net's own outputs.
+        outputs: The blobs to return, in the place of the model's own outputs.
         keep_native: Operator types, or positions in the net, to keep off the engine.
         min_region_size: A region of fewer operators runs natively.
         tf32: Let CUDA multiply in TF32, which is faster and has 10 bits of precision.
     """
     options = Options(backend, device, threads, fallback, keep_native, min_region_size, tf32)
+    if is_onnx(model):
+        if init_net is not None or value_info:
+            raise ModelError(
+                "this is an ONNX model, which holds its own weights and input types. "
+                "Leave out the init net and the input declarations"
+            )
+        return _prepare_onnx(model, outputs, options)
     return PreparedNet(load_model(model, init_net, value_info, outputs), options)
+
+
+def _prepare_onnx(source: Any, outputs: Sequence[str] | None, options: Options) -> PreparedModel:
+    from c2conv.backend.onnx_model import with_outputs
+    from c2conv.backend.prepared_onnx import PreparedOnnx
+    from c2conv.formats.onnx_reader import load_onnx
+
+    model = load_onnx(source)
+    if outputs:
+        model = with_outputs(model, [outputs] if isinstance(outputs, str) else outputs)
+    return PreparedOnnx(model, options)
 
 
 def run_model(model: NetSource, inputs: Feeds, **options: Any) -> Outputs:

@@ -79,6 +79,15 @@ def bytes_of(source: object, role: str) -> memoryview:
     raise FileError(f"{role} must be a path, bytes or a NetDef, not {type(source).__name__}")
 
 
+def is_onnx(source: object) -> bool:
+    """Whether a message, bytes or a file holds an ONNX model. A pipe is left unread."""
+    if isinstance(source, Message):
+        return source.DESCRIPTOR.name == "ModelProto"
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    is_data = isinstance(source, bytes | bytearray | memoryview)
+    return (is_file or is_data) and sniff(bytes_of(source, "the model")) is Kind.ONNX
+
+
 def _parse_binary(data: memoryview) -> Net:
     """Operator by operator, so that a net may be larger than protobuf's 2 GB."""
     ops: list[Op] = []

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TypeAlias
 
 import onnx
+from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from onnx import helper
 
-from c2conv.errors import FileError, ModelError, printable
-from c2conv.netdef.schema import NetDef
+from c2conv.errors import Error, FileError, ModelError, printable
+from c2conv.formats.nets import read_net
+from c2conv.formats.sniff import Kind, decode_text, sniff, text_encoding
 
 OnnxSource: TypeAlias = onnx.ModelProto | bytes | bytearray | memoryview | str | os.PathLike[str]
 
@@ -46,26 +48,29 @@ def load_onnx(source: OnnxSource) -> onnx.ModelProto:
 
 
 def _parse(data: bytes, what: str) -> onnx.ModelProto:
-    if not data:
-        raise FileError(f"{what} is empty")
+    view = memoryview(data)
+    kind = sniff(view)
     try:
-        model = onnx.ModelProto.FromString(data)
+        if kind is Kind.ONNX and text_encoding(view):
+            model = text_format.Parse(decode_text(view), onnx.ModelProto())
+        else:
+            model = onnx.ModelProto.FromString(data)
         if model.HasField("graph") and model.ir_version:
             return model
-    except DecodeError:
+    except (DecodeError, text_format.ParseError, RecursionError):
         pass
+    if kind in (Kind.EMPTY, Kind.LFS_POINTER, Kind.HTML, Kind.ARCHIVE):
+        raise FileError(f"{what} is {kind.value}")
     if _is_net(data):
         raise FileError(f"{what} {_IS_CAFFE2}")
-    if data.startswith(b"version https://git-lfs"):
-        raise FileError(f"{what} is a Git LFS pointer; fetch the model with `git lfs pull`")
-    raise FileError(f"{what} is not an ONNX model, or is truncated or damaged")
+    raise FileError(f"{what} is not an ONNX model, or is truncated or damaged. Export it again")
 
 
 def _is_net(data: bytes) -> bool:
     try:
-        return any(op.type for op in NetDef.FromString(data).op)
-    except DecodeError:
-        return b"op {" in data[:4096]
+        return bool(read_net(data).ops)
+    except Error:
+        return False
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:

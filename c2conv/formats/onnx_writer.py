@@ -29,7 +29,7 @@ def _large_tensors_apart(graph: ir.Graph) -> Iterator[dict[str, Array]]:
         for name, value in graph.initializers.items()
         if (tensor := value.const_value) is not None
         and tensor.dtype != ir.DataType.STRING
-        and tensor.dtype.bitwidth >= 8
+        and tensor.dtype.numpy().isbuiltin == 1  # no bfloat16, float8 or packed integers
         and tensor.nbytes >= _LARGE_BYTES
     }
     for name in large:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
@@ -13,6 +13,16 @@ from c2conv.converters.to_caffe2.values import Value
 from c2conv.errors import UnsupportedError
 
 CAFFE2_DOMAINS = ("org.pytorch._caffe2", "c2conv")
+
+
+def holds_caffe2_nodes(model: onnx.ModelProto) -> bool:
+    def any_in(nodes: Iterable[onnx.NodeProto]) -> bool:
+        return any(
+            node.domain in CAFFE2_DOMAINS or any(any_in(a.g.node) for a in node.attribute)
+            for node in nodes
+        )
+
+    return any_in(model.graph.node) or any(any_in(function.node) for function in model.functions)
 
 
 def caffe2_operator(g: Builder, proto: onnx.NodeProto, inputs: Sequence[Value]) -> list[Value]:

@@ -17,7 +17,7 @@ from c2conv.converters.to_caffe2.inference import TensorType, infer, tensor_type
 from c2conv.converters.to_caffe2.nodes import Node, array_of, attribute_value, upgraded
 from c2conv.converters.to_caffe2.registry import NEWEST_OPSET, find_rule
 from c2conv.converters.to_caffe2.values import Slot, Value
-from c2conv.converters.to_caffe2.writer import write_nets
+from c2conv.converters.to_caffe2.writer import Imported
 from c2conv.errors import (
     InvalidError,
     ModelError,
@@ -27,7 +27,6 @@ from c2conv.errors import (
     UnsupportedNetError,
 )
 from c2conv.netdef.blobs import DATA_TYPES, dtype_name
-from c2conv.netdef.schema import NetDef
 
 _ADVICE = (
     "With --wrap-unsupported (wrap_unsupported=True), such nodes go into Onnxifi operators, "
@@ -48,8 +47,8 @@ class _Scope:
     """Problems then belong to the calling node, since the user never wrote this body."""
 
 
-def import_model(model: onnx.ModelProto, wrap_unsupported: bool = False) -> tuple[NetDef, NetDef]:
-    """The init net and the predict net for a checked model whose tensors are loaded."""
+def import_model(model: onnx.ModelProto, wrap_unsupported: bool = False) -> Imported:
+    """Convert a checked model whose tensors are loaded."""
     return _Importer(model, wrap_unsupported).run()
 
 
@@ -62,7 +61,7 @@ class _Importer:
         self._problems: dict[Place | str, OperatorError] = {}
         self._missing: set[Slot] = set()
 
-    def run(self) -> tuple[NetDef, NetDef]:
+    def run(self) -> Imported:
         graph, block = self._model.graph, self._g.block
         weights = {t.name for t in graph.initializer}
         weights |= {t.values.name for t in graph.sparse_initializer}
@@ -83,7 +82,7 @@ class _Importer:
             advice = "" if self._wrap else _ADVICE
             raise UnsupportedNetError("convert to Caffe2", [*self._problems.values()], advice)
         block.outputs = [named[output.name] for output in graph.output]
-        return write_nets(block, graph.name or "net")
+        return Imported(block, graph.name or "net")
 
     def _input(self, info: onnx.ValueInfoProto) -> Value:
         dtype, shape = tensor_type(info.type)

@@ -51,7 +51,7 @@ def _as_proto(node: Node, schema: onnx.defs.OpSchema) -> onnx.NodeProto:
     for name, declared in schema.attributes.items():
         if (value := node.attributes.get(name)) is not None:
             plain: Any = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-            kind: Any = declared.type.value if isinstance(value, tuple | list) else None
+            kind: Any = declared.type if isinstance(value, tuple | list) else None
             proto.attribute.append(helper.make_attribute(name, plain, attr_type=kind))
     return proto
 

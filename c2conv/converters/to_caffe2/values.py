@@ -21,6 +21,10 @@ Shape: TypeAlias = tuple[Dim, ...]
 Operand: TypeAlias = "Value | Array | Sequence[int] | int | float | None"
 
 
+class NeedsShapeError(UnsupportedError):
+    """The node may convert once the model's inputs have fixed shapes."""
+
+
 @dataclass(eq=False)
 class Slot:
     """A blob. Its name is only a wish until the net is written."""
@@ -77,7 +81,7 @@ class Value:
     @property
     def shape(self) -> Shape:
         if self.known_shape is None:
-            raise UnsupportedError("an input's rank is unknown; declare it in the value_info")
+            raise NeedsShapeError("an input's rank is unknown; declare it in the value_info")
         return self.known_shape
 
     @property
@@ -103,12 +107,13 @@ class Value:
         """The size of an axis, for rules that cannot do without it."""
         size = self.shape[self.axis(axis)]
         if not isinstance(size, int):
-            raise UnsupportedError(f"an input's axis {axis} must have a fixed size")
+            raise NeedsShapeError(f"an input's axis {axis} must have a fixed size")
         return size
 
     def known(self, what: str) -> Array:
         if self.constant is None:
-            raise UnsupportedError(f"{what} must be constant")
+            is_sizes = self.items is not None
+            raise (NeedsShapeError if is_sizes else UnsupportedError)(f"{what} must be constant")
         return self.constant
 
     def ints(self, what: str) -> list[int]:

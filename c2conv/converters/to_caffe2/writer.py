@@ -15,15 +15,22 @@ from c2conv.netdef.build import make_argument, make_fill, make_net, make_op
 from c2conv.netdef.schema import NetDef, OperatorDef
 
 
-def write_nets(block: Block, name: str) -> tuple[NetDef, NetDef]:
-    """The init net and the predict net. The block's inputs and outputs keep their names."""
-    writer = _Writer([*block.inputs, *block.outputs])
-    predict_net, weights = writer.net(block, name)
-    init_net = make_net([], [], map(writer.name, weights), f"{name}_init")
-    for slot in weights:
-        if slot.constant is not None:
-            init_net.op.extend(writer.fills(writer.name(slot), slot.constant))
-    return init_net, predict_net
+class Imported:
+    """A finished import. The block's inputs and outputs keep their names."""
+
+    def __init__(self, block: Block, name: str) -> None:
+        self._writer = _Writer([*block.inputs, *block.outputs])
+        self.predict_net, read = self._writer.net(block, name)
+        self.inputs = [slot.name for slot in block.inputs]
+        self.weights = {
+            self._writer.name(slot): slot.constant for slot in read if slot.constant is not None
+        }
+
+    def init_net(self) -> NetDef:
+        net = make_net([], [], self.weights, f"{self.predict_net.name}_init")
+        for name, array in self.weights.items():
+            net.op.extend(self._writer.fills(name, array))
+        return net
 
 
 class _Writer:

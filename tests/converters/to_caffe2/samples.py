@@ -59,6 +59,12 @@ class Sample:
         return on_onnxruntime(self.model(), self.feeds)
 
 
+def parsed(text, opset=18):
+    domains = f'"": {opset}, "local": 1, "org.pytorch._caffe2": 1'
+    header = f"<ir_version: 10, opset_import: [{domains}]>"
+    return onnx.parser.parse_model(header + text)
+
+
 def on_onnxruntime(model, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

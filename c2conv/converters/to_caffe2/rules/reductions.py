@@ -106,7 +106,11 @@ def reduce_by_sum(
 
 
 @rule(
-    "ReduceMax", "ReduceMin", limits=f"{_AXES}; a NaN may be passed over", folds=True, widens=False
+    "ReduceMax",
+    "ReduceMin",
+    limits=f"{_AXES}; a NaN may be passed over; a free axis that is empty gives a finite bound",
+    folds=True,
+    widens=False,
 )
 def reduce_extreme(
     g: Builder,

@@ -8,7 +8,7 @@ from c2conv.converters.to_caffe2.builder import Builder
 from c2conv.converters.to_caffe2.inference import items_of
 from c2conv.converters.to_caffe2.registry import rule
 from c2conv.converters.to_caffe2.rules.indexing import scattered, true_places
-from c2conv.converters.to_caffe2.values import Value, product
+from c2conv.converters.to_caffe2.values import NeedsShapeError, Value, product
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import (
     BOOL,
@@ -71,7 +71,7 @@ def unique(g: Builder, x: Value, *, axis: int | None = None, sorted: int = 1) ->
     moved = x.move(axis, 0)
     width, count = product(moved.shape[1:]), x.dim(axis)
     if not width or width > 256:
-        raise UnsupportedError("slices must have a fixed size, of 1 to 256 elements")
+        raise NeedsShapeError("slices must have a fixed size, of 1 to 256 elements")
     rows = moved.reshape(count, width)
     order = _order(g, [-key for i in range(width) for key in _keys(rows.take(i, 1))], 0)
     ranks, ordered = g.arange(count), rows.take(order)

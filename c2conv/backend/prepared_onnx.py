@@ -1,0 +1,163 @@
+"""ONNX models that are ready to run: whole on onnxruntime, or imported as a Caffe2 net."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import onnx
+import onnx_ir as ir
+
+from c2conv import progress
+from c2conv.backend.cache import BoundedCache
+from c2conv.backend.feeds import Feeds, Outputs, by_name
+from c2conv.backend.importing import load_imported
+from c2conv.backend.model import TensorSpec
+from c2conv.backend.onnx_model import checked_feed, spec_of, weight_specs, with_inputs
+from c2conv.backend.options import Options
+from c2conv.backend.prepared import PreparedModel, PreparedNet
+from c2conv.converters.to_caffe2.foreign import holds_caffe2_nodes
+from c2conv.converters.to_caffe2.nodes import array_of
+from c2conv.converters.to_caffe2.values import NeedsShapeError
+from c2conv.converters.to_onnx.registry import NEWEST_OPSET
+from c2conv.errors import EngineError, InputError, UnsupportedNetError, listed, warn
+
+Runner: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
+
+_RUNNERS_KEPT = 8
+_WHOLE_MODEL_BACKENDS = ("auto", "onnxruntime")
+
+
+class PreparedOnnx(PreparedModel):
+    """An ONNX model."""
+
+    def __init__(self, model: onnx.ModelProto, options: Options) -> None:
+        self.model = model
+        self.options = options
+        options.engines()
+        graph = model.graph
+        weights = weight_specs(graph)
+        self._inputs = tuple(spec_of(info) for info in graph.input if info.name not in weights)
+        self._outputs = tuple(spec_of(info) for info in graph.output)
+        self._input_names = [spec.name for spec in self._inputs]
+        self._output_names = [spec.name for spec in self._outputs]
+        self._specs = {spec.name: spec for spec in self._inputs} | weights
+        self._containers = {info.name for info in graph.input if _is_container(info.type)}
+        self._for_names: BoundedCache[Runner | None] = BoundedCache(_RUNNERS_KEPT)
+        self._for_shapes: BoundedCache[Runner] = BoundedCache(_RUNNERS_KEPT)
+        self._has_caffe2_nodes = holds_caffe2_nodes(model)
+        if not self._prefers_whole:
+            self._runner_for_all_sizes(self._input_names)  # to refuse now what cannot run
+
+    @property
+    def inputs(self) -> tuple[TensorSpec, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return self._outputs
+
+    def run(self, inputs: Feeds) -> Outputs:
+        given = by_name(inputs, self._input_names)
+        runner = self._runner_for_all_sizes(list(given))
+        feeds = {
+            name: value if name in self._containers else checked_feed(self._specs[name], value)
+            for name, value in given.items()
+        }
+        if runner is None:
+            specs = frozenset(
+                TensorSpec(name, array.dtype, array.shape)
+                for name, array in feeds.items()
+                if name not in self._containers
+            )
+            runner = self._for_shapes.get(
+                specs, lambda: self._runner(with_inputs(self.model, specs))
+            )
+        return Outputs(self._output_names, runner(feeds))
+
+    @property
+    def _prefers_whole(self) -> bool:
+        options = self.options
+        return options.backend in _WHOLE_MODEL_BACKENDS and not (
+            self._has_caffe2_nodes or options.keep_native
+        )
+
+    def _runner_for_all_sizes(self, fed: Sequence[str]) -> Runner | None:
+        """None where each shape of the inputs needs its own."""
+
+        def make() -> Runner | None:
+            names = self._input_names
+            if unknown := [name for name in fed if name not in self._specs]:
+                raise InputError(f"the model has no input {listed(unknown)}. Feed {listed(names)}")
+            if missing := [name for name in names if name not in fed]:
+                raise InputError(f"the input {listed(missing)} was not fed. Feed {listed(names)}")
+            model = with_inputs(self.model, [self._specs[n] for n in fed if n not in names])
+            try:
+                return self._runner(model)
+            except UnsupportedNetError as error:
+                if any(isinstance(problem, NeedsShapeError) for problem in error.problems):
+                    return None
+                raise
+
+        return self._for_names.get(frozenset(fed), make)
+
+    def _runner(self, model: onnx.ModelProto) -> Runner:
+        """The backend's own way to run a model and, if that fails and may fall back, the other."""
+        options = self.options
+        if self._prefers_whole:
+            try:
+                return _whole(model, options)
+            except EngineError as refusal:
+                if not options.fallback:
+                    raise
+                try:
+                    return _imported(model, options, wrap=False)
+                except UnsupportedNetError as error:
+                    error.advice = f"Nor does it run as ONNX, since {refusal}"
+                    raise
+        has_engine = options.backend != "native"
+        may_wrap = has_engine and (options.fallback or options.backend in _WHOLE_MODEL_BACKENDS)
+        try:
+            return _imported(model, options, may_wrap)
+        except UnsupportedNetError as error:
+            if not may_wrap:
+                error.advice = "The backend auto runs ONNX's operators without a Caffe2 form."
+            if not may_wrap or self._has_caffe2_nodes:
+                raise
+            warn(f"all of the model runs on onnxruntime, since c2conv {error}")
+            return _whole(model, options)
+
+
+def _is_container(kind: onnx.TypeProto) -> bool:
+    return kind.WhichOneof("value") not in (None, "tensor_type")
+
+
+def _imported(model: onnx.ModelProto, options: Options, wrap: bool) -> Runner:
+    return PreparedNet(load_imported(model, wrap), options).run
+
+
+def _whole(proto: onnx.ModelProto, options: Options) -> Runner:
+    model = _for_engine(proto)
+    names = [value.name or "" for value in model.graph.inputs]
+    (engine,) = replace(options, backend="onnxruntime").engines()
+    with progress.task(f"Compiling for {engine.name}"):
+        compiled = engine.compile(model)
+    return lambda feeds: compiled([feeds[name] for name in names])
+
+
+def _for_engine(proto: onnx.ModelProto) -> ir.Model:
+    """No weight is an input of it, so that the engine may fold them all."""
+    model = ir.from_proto(proto)
+    graph = model.graph
+    values = ir.convenience.create_value_mapping(graph) if proto.graph.sparse_initializer else {}
+    for sparse in proto.graph.sparse_initializer:  # onnx-ir skips these
+        if (value := values.get(sparse.values.name)) is not None:
+            value.const_value = ir.tensor(array_of(sparse), name=value.name)
+            graph.register_initializer(value)
+    for value in [value for value in graph.inputs if value.is_initializer()]:
+        graph.inputs.remove(value)
+    # onnx stamps each model with its newest IR version, which onnxruntime may not know yet.
+    newest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", NEWEST_OPSET)])
+    model.ir_version = min(max(model.ir_version, 4), newest)
+    return model
