@@ -1,0 +1,1 @@
+"""Compiles ONNX graphs to machine code with TVM, on our own schedules."""

@@ -1,0 +1,74 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+from c2conv.errors import EngineError, listed
+
+_X86_V2 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_X86_V3 = (*_X86_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_X86_V4 = (*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+
+@dataclass(frozen=True)
+class Cpu:
+    """An instruction set. Code is built for a level and not for one model, so it travels."""
+
+    name: str
+    architecture: str
+    llvm_name: str
+    features: tuple[str, ...]
+    lanes: int
+    registers: int
+
+    def vectors(self, channels: int) -> int:
+        return -(-channels // self.lanes)
+
+    def round_up(self, channels: int) -> int:
+        return self.vectors(channels) * self.lanes
+
+    @property
+    def triple(self) -> str:
+        return "-".join([self.architecture, *_host()[0].split("-")[1:]])
+
+    def missing(self) -> list[str]:
+        """What this machine lacks to run the code."""
+        triple, features = _host()
+        if triple.split("-")[0].replace("arm64", "aarch64") != self.architecture:
+            return [self.architecture]
+        return [feature for feature in self.features if feature not in features]
+
+    def require(self) -> None:
+        if missing := self.missing():
+            raise EngineError(
+                f"the code was compiled for {self.name}, and this CPU lacks {listed(missing)}; "
+                "compile the model again on this machine, or with a --target that it has"
+            )
+
+
+CPUS = {
+    cpu.name: cpu
+    for cpu in (  # the best of each architecture comes first
+        Cpu("avx512", "x86_64", "x86-64-v4", _X86_V4, lanes=16, registers=32),
+        Cpu("avx2", "x86_64", "x86-64-v3", _X86_V3, lanes=8, registers=16),
+        Cpu("sse4", "x86_64", "x86-64-v2", _X86_V2, lanes=4, registers=16),
+        Cpu("neon", "aarch64", "generic", (), lanes=4, registers=32),
+    )
+}
+
+
+def host_cpu() -> Cpu:
+    for cpu in CPUS.values():
+        if not cpu.missing():
+            return cpu
+    raise EngineError("the tvm backend needs x86-64 with SSE4.2, or AArch64; use backend='auto'")
+
+
+@functools.cache
+def _host() -> tuple[str, frozenset[str]]:
+    from llvmlite import binding
+
+    features = binding.get_host_cpu_features()
+    return binding.get_process_triple(), frozenset(name for name in features if features[name])

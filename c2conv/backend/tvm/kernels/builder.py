@@ -1,0 +1,171 @@
+"""Writes one TIR function, statement by statement."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import tirx
+from tvm.ir import PointerType, PrimType
+
+from c2conv.backend.tvm.cpu import Cpu
+from c2conv.backend.tvm.kernels.base import Expr
+
+_UNBOUNDED = 1 << 40
+
+
+def _index(value: Expr) -> Expr:
+    return tirx.IntImm("int64", value) if isinstance(value, int) else value
+
+
+class Memory:
+    """A flat array, read and written as scalars (`m[i]`) or as vectors (`load`, `store`)."""
+
+    def __init__(self, builder: Builder, buffer: Any) -> None:
+        self._builder, self._buffer = builder, buffer
+
+    def __getitem__(self, index: Expr) -> Expr:
+        return tirx.BufferLoad(self._buffer, [_index(index)])
+
+    def __setitem__(self, index: Expr, value: Expr) -> None:
+        self._builder.emit(tirx.BufferStore(self._buffer, _index(value), [_index(index)]))
+
+    def load(self, index: Expr) -> Expr:
+        return self[self._ramp(index)]
+
+    def store(self, index: Expr, value: Expr) -> None:
+        self[self._ramp(index)] = value
+
+    def prefetch(self, index: Expr, level: int = 2) -> None:
+        read, locality, data = (tirx.IntImm("int32", flag) for flag in (0, 4 - level, 1))
+        address = tirx.address_of(self[index])
+        call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, read, locality, data)
+        self._builder.emit(tirx.Evaluate(call))
+
+    def _ramp(self, index: Expr) -> Expr:
+        return tirx.Ramp(_index(index), _index(1), self._builder.lanes)
+
+
+class Builder:
+    """Builds `void kernel(int64 *addresses, int64 task, void *scratch)`.
+
+    TVM tells LLVM that two `Memory` objects never overlap, so what is written through one must
+    not be read through another.
+    """
+
+    tir = tirx
+
+    def __init__(self, cpu: Cpu) -> None:
+        self.lanes = cpu.lanes
+        self.vector_type = f"float32x{cpu.lanes}"
+        self.task = tirx.Var("task", "int64")
+        self.scratch_bytes = 0
+        self.fault = ""  # what it means when the kernel raises its fault flag
+        self._parameters = [tirx.Var("addresses", "int64"), self.task, tirx.Var("scratch", "int64")]
+        self._preamble: list[Any] = []
+        self._blocks: list[list[Any]] = [[]]
+        self._addresses = self._memory_at(self._parameters[0], "int64")
+        self._arguments = 0
+
+    def function(self) -> Any:
+        return tirx.PrimFunc(self._parameters, tirx.stmt_seq(*self._preamble, *self._blocks[0]))
+
+    def emit(self, statement: Any) -> None:
+        self._blocks[-1].append(statement)
+
+    def argument(self, dtype: str = "float32") -> Memory:
+        """The kernel's next argument."""
+        self._arguments += 1
+        return self._memory_at(self._addresses[self._arguments - 1], dtype)
+
+    def scratch(self, count: int, dtype: str = "float32") -> Memory:
+        """Memory of this thread's own."""
+        memory = self._memory_at(self._parameters[2] + self.scratch_bytes, dtype)
+        self.scratch_bytes += -(-count * PrimType(dtype).dtype.itemsize // 64) * 64
+        return memory
+
+    def local(self, count: int, dtype: str | None = None) -> Memory:
+        """Variables, vectors by default. With constant indices they live in registers."""
+        buffer = tirx.decl_buffer((count,), dtype or self.vector_type, scope="local", layout=None)
+        self._preamble.append(tirx.AllocBuffer(buffer))
+        return Memory(self, buffer)
+
+    def let(self, value: Expr) -> Expr:
+        """Compute a value here, once."""
+        if isinstance(value, int):
+            return value
+        variable = tirx.Var("v", value.ty)
+        self.emit(tirx.Bind(variable, value))
+        return variable
+
+    @contextmanager
+    def loop(self, start: Expr, stop: Expr | None = None) -> Iterator[Expr]:
+        if stop is None:
+            start, stop = 0, start
+        extent = stop - start
+        if isinstance(extent, int) and extent == 1:
+            yield start
+            return
+        step = tirx.Var("i", "int64")
+        self._blocks.append([])
+        yield step + start
+        body = self._close()
+        self.emit(tirx.For(step, _index(0), _index(extent), tirx.ForKind.SERIAL, body))
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        if condition is True:
+            yield
+            return
+        self._blocks.append([])
+        yield
+        body = self._close()
+        if condition is not False:
+            self.emit(tirx.IfThenElse(condition, body, None))
+
+    def splat(self, value: Expr) -> Expr:
+        scalar = tirx.const(value, "float32") if isinstance(value, int | float) else value
+        return tirx.Broadcast(scalar, self.lanes)
+
+    def fma(self, a: Expr, b: Expr, c: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(self.vector_type, "llvm.fmuladd", a, b, c)
+
+    def shuffle(self, a: Expr, b: Expr, lanes: Sequence[int]) -> Expr:
+        return tirx.Shuffle([a, b], [tirx.IntImm("int32", lane) for lane in lanes])
+
+    def least(self, a: Expr, b: Expr) -> Expr:
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return tirx.min(_index(a), _index(b))
+
+    def most(self, a: Expr, b: Expr) -> Expr:
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return tirx.max(_index(a), _index(b))
+
+    def split(self, index: Expr, *extents: int) -> list[Expr]:
+        """Unravel an index that is not negative. The first part takes what `extents` leave."""
+        parts = []
+        for extent in reversed(extents):
+            if isinstance(index, int):
+                index, part = divmod(index, extent)
+            elif extent == 1:
+                part = 0
+            else:
+                whole, index = index, self.let(tirx.truncdiv(index, extent))
+                part = self.let(whole - index * extent)
+            parts.append(part)
+        return [index, *reversed(parts)]
+
+    def _close(self) -> Any:
+        return tirx.stmt_seq(*self._blocks.pop() or [tirx.Evaluate(0)])
+
+    def _memory_at(self, address: Expr, dtype: str) -> Memory:
+        element = PrimType(dtype)
+        buffer = tirx.decl_buffer(
+            (_index(_UNBOUNDED),), dtype, layout=None, data_alignment=element.dtype.itemsize
+        )
+        pointer = tirx.reinterpret(PointerType(element, "global"), address)
+        self._preamble.append(tirx.DeclBuffer(buffer, data=pointer))
+        return Memory(self, buffer)

@@ -1,0 +1,129 @@
+"""Direct convolution, which is also the matrix product, and the matrix-vector product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from c2conv.backend.tvm.kernels.base import Expr, Pair, ceil_div, share
+from c2conv.backend.tvm.kernels.epilogue import Epilogue, Stage
+from c2conv.backend.tvm.kernels.product import multiply, panel_widths
+
+if TYPE_CHECKING:
+    from c2conv.backend.tvm.kernels.builder import Builder
+
+
+@dataclass(frozen=True)
+class Direct:
+    """Arguments: source (already padded), result, weights in panels, the epilogue's.
+
+    A task is one of `blocks` shares of the pixels with one of `groups` shares of the panels.
+    """
+
+    pixels: tuple[Pair, Pair, Pair]  # extent and source stride of batch, row and column
+    loops: tuple[Pair, ...]  # extent and source stride of each level of the sum
+    vectors: int
+    result_pitch: int
+    rows: int
+    columns: int
+    blocks: int
+    groups: int
+    prefetch: bool
+    stages: tuple[Stage, ...]
+
+    def write(self, b: Builder) -> int:
+        source, result, weights = b.argument(), b.argument(), b.argument()
+        finish = Epilogue(b, self.stages)
+        count = self.pixels[0][0] * self.pixels[1][0] * self.pixels[2][0]
+        tiles, panels = ceil_div(count, self.rows), ceil_div(self.vectors, self.columns)
+        depth = 1
+        for extent, _ in self.loops:
+            depth *= extent
+
+        block, group = b.split(b.task, self.groups)
+        start, stop = share(b, block, self.blocks, tiles)
+        with b.loop(*share(b, group, self.groups, panels)) as panel:
+            channel = b.let(panel * (self.columns * b.lanes))
+            for columns in panel_widths(b, panel, self.vectors, self.columns):
+                with b.loop(start, stop) as tile:
+                    # The last tile steps back to overlap its neighbour, so all tiles are whole.
+                    first = b.let(b.least(tile * self.rows, count - self.rows))
+                    turn = (tile - start, tiles // self.blocks) if self.prefetch else None
+                    rows = self._offsets(b, first)
+                    sums = multiply(
+                        b, source, rows, self.loops, weights, channel * depth, columns, turn
+                    )
+                    for i, row in enumerate(sums):
+                        for j, value in enumerate(row):
+                            pixel, lane = first + i, channel + j * b.lanes
+                            result.store(
+                                pixel * self.result_pitch + lane, finish(value, pixel, lane)
+                            )
+        return self.blocks * self.groups
+
+    def _offsets(self, b: Builder, first: Expr) -> list[Expr]:
+        (images, image_stride), (height, row_stride), (width, stride) = self.pixels
+
+        def offset(pixel: Expr) -> Expr:
+            if images == height == 1:
+                return b.let(pixel * stride)
+            image, y, x = (
+                b.split(pixel, height, width) if images > 1 else (0, *b.split(pixel, width))
+            )
+            return b.let(image * image_stride + y * row_stride + x * stride)
+
+        if images == height == 1 or width % self.rows == 0:
+            start = offset(first)
+            return [start + i * stride for i in range(self.rows)]
+        return [offset(first + i) for i in range(self.rows)]
+
+
+@dataclass(frozen=True)
+class MatrixVector:
+    """One row times a matrix of finite weights, [task][depth][vectors].
+
+    Its time is that of reading the weights, and after a Relu about half of them meet a zero, so
+    those rows are never read. Arguments: source, result, weights, the epilogue's.
+    """
+
+    depth: int
+    vectors: int  # in each task
+    tasks: int
+    stages: tuple[Stage, ...]
+
+    STREAMS = 8
+
+    def write(self, b: Builder) -> int:
+        source, result, weights = b.argument(), b.argument(), b.argument()
+        finish = Epilogue(b, self.stages)
+        width = self.vectors * b.lanes
+        offsets = b.scratch(self.depth + 2 * self.STREAMS, "int64")
+        values, sums = b.scratch(self.depth + 2 * self.STREAMS), b.scratch(width)
+        found = b.local(1, "int64")
+
+        found[0] = 0
+        with b.loop(self.depth) as k:
+            offsets[found[0]], values[found[0]] = (b.task * self.depth + k) * width, source[k]
+            found[0] = found[0] + b.tir.Cast("int64", b.tir.Not(b.tir.EQ(source[k], _zero(b))))
+        with b.loop(2 * self.STREAMS) as k:
+            offsets[found[0] + k], values[found[0] + k] = 0, _zero(b)
+        with b.loop(self.vectors) as vector:
+            sums.store(vector * b.lanes, b.splat(0))
+
+        with b.loop(b.split(found[0] + (self.STREAMS - 1), self.STREAMS)[0]) as batch:
+            ks = [batch * self.STREAMS + k for k in range(self.STREAMS)]
+            rows = [(b.let(offsets[k]), b.let(b.splat(values[k]))) for k in ks]
+            with b.loop(self.vectors) as vector:
+                total = sums.load(vector * b.lanes)
+                for offset, value in rows:
+                    total = b.fma(value, weights.load(offset + vector * b.lanes), total)
+                sums.store(vector * b.lanes, total)
+
+        with b.loop(self.vectors) as vector:
+            channel = b.task * width + vector * b.lanes
+            result.store(channel, finish(sums.load(vector * b.lanes), 0, channel))
+        return self.tasks
+
+
+def _zero(b: Builder) -> Expr:
+    return b.tir.const(0, "float32")

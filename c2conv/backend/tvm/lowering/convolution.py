@@ -1,0 +1,232 @@
+"""Plans convolutions and matrix products with constant weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from c2conv.backend.tvm.graph import Windows
+from c2conv.backend.tvm.kernels.base import Pair, ceil_div
+from c2conv.backend.tvm.kernels.direct import Direct, MatrixVector
+from c2conv.backend.tvm.kernels.movement import Pad
+from c2conv.backend.tvm.kernels.product import pack_panels
+from c2conv.backend.tvm.kernels.winograd import Tiling, Winograd, WinogradInput, transform_weights
+from c2conv.backend.tvm.lowering.fusion import Operands
+from c2conv.backend.tvm.lowering.plan import Address
+from c2conv.backend.tvm.lowering.schedules import Layer, Schedule, ranked
+from c2conv.backend.tvm.lowering.values import Image, Values
+from c2conv.netdef.blobs import Array
+
+_FEWEST_SPARSE_WEIGHTS = 1 << 16
+_SPARSE_ROW_FLOATS = 2048
+
+
+class Convolutions:
+    """`choices` picks, for some layers, another schedule than the first in their ranking."""
+
+    def __init__(self, values: Values, threads: int, choices: Mapping[str, int]) -> None:
+        self._values, self._threads, self._choices = values, threads, choices
+        self._cpu, self._plan = values.cpu, values.plan
+        self._rankings: dict[Layer, list[Schedule]] = {}
+        self.steps: dict[str, list[int]] = {}  # of each layer
+        self.options: dict[str, int] = {}
+
+    def grouped(
+        self,
+        source: Image,
+        weights: Array,
+        windows: Windows,
+        groups: int,
+        result: Image,
+        finish: Operands,
+    ) -> None:
+        """Groups that do not fill whole vectors are merged, with zeros between them."""
+        outputs, channels = weights.shape[0] // groups, weights.shape[1]
+        merged = min(groups, self._cpu.lanes // math.gcd(self._cpu.lanes, outputs))
+        for first in range(0, groups, merged):
+            count = min(merged, groups - first)
+            part = weights[first * outputs : (first + count) * outputs]
+            if count > 1:
+                blocks = part.reshape(count, outputs, *part.shape[1:])
+                square = np.zeros((count, outputs, count, *part.shape[1:]), np.float32)
+                square[range(count), :, range(count)] = blocks
+                part = square.reshape(count * outputs, count * channels, *part.shape[2:])
+            self.dense(
+                source.slice(first * channels, count * channels),
+                part,
+                windows,
+                result.slice(first * outputs, count * outputs),
+                finish.from_channel(first * outputs),
+            )
+
+    def dense(
+        self, source: Image, weights: Array, windows: Windows, result: Image, finish: Operands
+    ) -> None:
+        pointwise = windows.taps == (1, 1) and not any(windows.pads)
+        large = weights.size >= _FEWEST_SPARSE_WEIGHTS
+        if pointwise and result.pixels == 1 and large and np.isfinite(weights.sum()):
+            self._matrix_vector(source, weights[:, :, 0, 0], result, finish)
+            return
+        layer, start = self._layer(weights, windows, result), len(self._plan.steps)
+        schedule = self._schedule(layer)
+        if schedule.tile:
+            self._winograd(source, weights, windows, result, finish, schedule, schedule.tile)
+        else:
+            if any(windows.pads):
+                source = self._padded(source, windows)
+            row, pitch = source.size[1] * source.pitch, source.pitch
+            loops = [
+                (layer.taps[0], layer.dilations[0] * row),
+                (layer.taps[1], layer.dilations[1] * pitch),
+                (layer.channels, 1),
+            ]
+            strides = source.size[0] * row, layer.strides[0] * row, layer.strides[1] * pitch
+            self._direct(
+                source.address,
+                strides,
+                loops,
+                weights.transpose(2, 3, 1, 0),
+                result,
+                finish,
+                schedule,
+            )
+        self._record(layer, start)
+
+    def planar(
+        self,
+        source: Address,
+        size: Pair,
+        weights: Array,
+        windows: Windows,
+        result: Image,
+        finish: Operands,
+    ) -> None:
+        """Read a plain input where it lies: with few channels, an image would be mostly gaps."""
+        layer, start = self._layer(weights, windows, result), len(self._plan.steps)
+        planes = Image(source, result.count * layer.channels, size, 1, 1)
+        if any(windows.pads):
+            planes = self._padded(planes, windows)
+        row, plane = planes.size[1], planes.size[0] * planes.size[1]
+        loops = [
+            (layer.channels, plane),
+            (layer.taps[0], layer.dilations[0] * row),
+            (layer.taps[1], layer.dilations[1]),
+        ]
+        strides = layer.channels * plane, layer.strides[0] * row, layer.strides[1]
+        packed = weights.transpose(1, 2, 3, 0)
+        self._direct(planes.address, strides, loops, packed, result, finish, self._schedule(layer))
+        self._record(layer, start)
+
+    def _layer(self, weights: Array, windows: Windows, result: Image) -> Layer:
+        taps, strides, dilations = ((a, b) for a, b in windows[:3])
+        return Layer(
+            result.count, result.size, weights.shape[1], weights.shape[0], taps, strides, dilations
+        )
+
+    def _schedule(self, layer: Layer) -> Schedule:
+        if layer not in self._rankings:
+            self._rankings[layer] = ranked(layer, self._cpu, self._threads)
+        ranking = self._rankings[layer]
+        self.options[repr(layer)] = len(ranking)
+        return ranking[min(self._choices.get(repr(layer), 0), len(ranking) - 1)]
+
+    def _record(self, layer: Layer, start: int) -> None:
+        self.steps.setdefault(repr(layer), []).extend(range(start, len(self._plan.steps)))
+
+    def _padded(self, source: Image, windows: Windows) -> Image:
+        top, left, bottom, right = windows.pads
+        size = source.size[0] + top + bottom, source.size[1] + left + right
+        pitch = source.channels + 16 * (source.channels % 256 == 0)
+        address = self._plan.allocate(4 * source.count * size[0] * size[1] * pitch)
+        kernel = Pad(
+            source.count,
+            source.size,
+            source.channels,
+            source.pitch,
+            pitch,
+            (top, left, bottom, right),
+        )
+        self._plan.call(kernel, source.address, address)
+        return replace(source, address=address, size=size, pitch=pitch)
+
+    def _direct(
+        self,
+        source: Address,
+        strides: tuple[int, int, int],
+        loops: list[Pair],
+        weights: Array,
+        result: Image,
+        finish: Operands,
+        schedule: Schedule,
+    ) -> None:
+        pixels = _merged(list(zip((result.count, *result.size), strides)))
+        batch, row, column = [(1, 0), (1, 0), *pixels][-3:]
+        kernel = Direct(
+            (batch, row, column),
+            tuple(_merged(loops)),
+            self._cpu.vectors(result.channels),
+            result.pitch,
+            *schedule[1:],
+            prefetch=weights.size > 4096,
+            stages=finish.stages,
+        )
+        packed = self._plan.constant(pack_panels(weights, schedule.columns, self._cpu.lanes))
+        self._plan.call(kernel, source, result.address, packed, *finish.addresses)
+
+    def _winograd(
+        self,
+        source: Image,
+        weights: Array,
+        windows: Windows,
+        result: Image,
+        finish: Operands,
+        schedule: Schedule,
+        tile: Pair,
+    ) -> None:
+        tiling = Tiling(
+            source.count,
+            source.size,
+            result.size,
+            (windows.pads[0], windows.pads[1]),
+            tile,
+            (windows.taps[0], windows.taps[1]),
+            source.channels,
+            source.pitch,
+            schedule.rows,
+        )
+        address = source.address
+        if schedule.groups > 1:
+            plane = tiling.plane(ceil_div(tiling.count, tiling.rows))
+            address = self._plan.allocate(4 * tiling.points * plane)
+            self._plan.call(WinogradInput(tiling), source.address, address)
+        packed = pack_panels(transform_weights(weights, tile), schedule.columns, self._cpu.lanes)
+        vectors = self._cpu.vectors(result.channels)
+        kernel = Winograd(tiling, vectors, result.pitch, *schedule[2:], stages=finish.stages)
+        self._plan.call(
+            kernel, address, result.address, self._plan.constant(packed), *finish.addresses
+        )
+
+    def _matrix_vector(
+        self, source: Image, weights: Array, result: Image, finish: Operands
+    ) -> None:
+        vectors = self._cpu.vectors(result.channels)
+        wanted = max(self._threads, result.channels // _SPARSE_ROW_FLOATS)
+        tasks = next(n for n in range(min(wanted, vectors), vectors + 1) if vectors % n == 0)
+        tasks = tasks if tasks <= 4 * wanted else 1
+        packed = self._plan.constant(pack_panels(weights.T, vectors // tasks, self._cpu.lanes))
+        kernel = MatrixVector(source.channels, vectors // tasks, tasks, finish.stages)
+        self._plan.call(kernel, source.address, result.address, packed, *finish.addresses)
+
+
+def _merged(loops: list[Pair]) -> list[Pair]:
+    """Join nested loops that walk memory as one."""
+    merged: list[Pair] = []
+    for extent, stride in loops:
+        if merged and merged[-1][1] == extent * stride:
+            merged[-1] = merged[-1][0] * extent, stride
+        elif extent > 1:
+            merged.append((extent, stride))
+    return merged or [(1, 0)]

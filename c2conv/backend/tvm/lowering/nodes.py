@@ -1,0 +1,367 @@
+"""Chooses a kernel for each node."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from c2conv.backend.tvm.cpu import Cpu
+from c2conv.backend.tvm.graph import VIEWS, Graph, Node, Windows
+from c2conv.backend.tvm.kernels.base import ceil_div
+from c2conv.backend.tvm.kernels.epilogue import Pointwise
+from c2conv.backend.tvm.kernels.loops import Loops
+from c2conv.backend.tvm.kernels.normalize import InstanceNorm, LocalResponse
+from c2conv.backend.tvm.kernels.product import pack_panels
+from c2conv.backend.tvm.kernels.window import WIDEST, Window, WindowKind
+from c2conv.backend.tvm.lowering.convolution import Convolutions
+from c2conv.backend.tvm.lowering.fusion import Operands, Tail, Term, follow, per_channel, terms_of
+from c2conv.backend.tvm.lowering.values import Image, Values, geometry
+from c2conv.backend.tvm.operators import RULES, Call
+from c2conv.netdef.blobs import Array
+
+_POINTWISE = Windows((1, 1), (1, 1), (1, 1), (0, 0, 0, 0))
+_MOST_PLANAR_CHANNELS = 8
+_MOST_PICKED_CHANNELS = 4096
+_LONGEST_CHAIN = 32
+
+
+def _planar_windows(node: Node, taps: tuple[int, ...]) -> Windows:
+    """One spatial axis becomes two."""
+    windows = Windows.of(node.attributes, taps)
+    if len(taps) == 2:
+        return windows
+    start, end = windows.pads
+    return Windows((1, *taps), (1, *windows.strides), (1, *windows.dilations), (0, start, 0, end))
+
+
+class Lowering:
+    def __init__(self, graph: Graph, cpu: Cpu, threads: int, choices: Mapping[str, int]) -> None:
+        self._graph, self._cpu = graph, cpu
+        self._values = values = Values(graph, cpu)
+        self._done: set[Node] = set()
+        self.plan = values.plan
+        self.convolutions = Convolutions(values, threads, choices)
+        self.inputs = [self.plan.allocate(graph.types[name].bytes) for name in graph.inputs]
+        values.plains.update(zip(graph.inputs, self.inputs))
+
+        schedulers: dict[str, Callable[[Node], bool]] = {
+            "AveragePool": self._pool,
+            "Concat": self._concat,
+            "Conv": self._conv,
+            "Gather": self._gather,
+            "Gemm": self._product,
+            "GlobalAveragePool": self._pool,
+            "GlobalMaxPool": self._pool,
+            "InstanceNormalization": self._instance_norm,
+            "LRN": self._lrn,
+            "MatMul": self._product,
+            "MaxPool": self._pool,
+            "Split": self._split,
+            "Transpose": self._transpose,
+        }
+        for node in graph.nodes:
+            if node in self._done:
+                continue
+            with np.errstate(all="ignore"):
+                if node.op in VIEWS:
+                    self._view(node)
+                elif not (
+                    all(graph.types[name].size for name in node.inputs + node.outputs if name)
+                    and schedulers.get(node.op, self._pointwise)(node)
+                ):
+                    self._loops(node)
+
+        self.outputs = [values.plain(name) for name in graph.outputs]
+        for address in self.inputs:
+            self.plan.use(address, -1)
+        for address in self.outputs:
+            self.plan.use(address, len(self.plan.steps))
+
+    def _tail(self, node: Node, terms: list[Term] | None = None) -> Tail:
+        tail = follow(self._values, node.outputs[0], terms or [])
+        self._done.update(tail.nodes)
+        return tail
+
+    def _has_constant_operands(self, node: Node) -> bool:
+        constant = all(name in self._graph.constants for name in node.inputs[1:] if name)
+        return constant and self._graph.types[node.inputs[0]].dtype == "float32"
+
+    def _view(self, node: Node) -> None:
+        values, types, source, result = (
+            self._values,
+            self._graph.types,
+            node.inputs[0],
+            node.outputs[0],
+        )
+        if (
+            values.is_image(source)
+            and values.can_be_image(result)
+            and geometry(types[source].shape) == geometry(types[result].shape)
+        ):
+            values.images[result] = values.image(source)
+        else:
+            values.plains[result] = values.plain(source)
+
+    def _loops(self, node: Node) -> None:
+        graph, first = self._graph, Call.of(node, self._graph)
+        operands, rest = first.operands(node), []
+        while len(node.outputs) == 1 and (reader := graph.only_reader(node.outputs[0])):
+            result = node.outputs[0]
+            others = [name for name in reader.inputs if name and name != result]
+            if not (
+                len(rest) < _LONGEST_CHAIN
+                and reader.op in RULES
+                and RULES[reader.op].elementwise
+                and graph.types[reader.outputs[0]].shape == graph.types[result].shape
+                and all(name in graph.constants or self._values.is_ready(name) for name in others)
+            ):
+                break
+            node, call = reader, Call.of(reader, graph)
+            rest.append((call.operands(node).index(result), call))
+            operands += others
+            self._done.add(node)
+        sources = [self._values.plain(name) for name in operands]
+        results = {
+            name: self.plan.allocate(graph.types[name].bytes) for name in node.outputs if name
+        }
+        self._values.plains.update(results)
+        # The fault flag lives from the start to the end, like an input that is also an output.
+        fault = self.plan.allocate(4)
+        self.plan.call(Loops(first, tuple(rest)), fault, *sources, *results.values())
+        self.plan.use(fault, 1 << 62)
+
+    def _pointwise(self, node: Node) -> bool:
+        values = self._values
+        for name in filter(values.is_image, node.inputs):
+            if (terms := terms_of(values, node, name)) is not None:
+                source, tail = values.image(name), self._tail(node, terms)
+                finish, result = tail.epilogue(values), values.create(tail.output)
+                vectors = self._cpu.vectors(result.channels)
+                kernel = Pointwise(
+                    result.pixels, vectors, source.pitch, result.pitch, finish.stages
+                )
+                self.plan.call(kernel, source.address, result.address, *finish.addresses)
+                return True
+        return False
+
+    def _conv(self, node: Node) -> bool:
+        values, constants, name = self._values, self._graph.constants, node.inputs[0]
+        if not (values.can_be_image(name) and self._has_constant_operands(node)):
+            return False
+        weights, groups = constants[node.inputs[1]], node.attributes.get("group", 1)
+        windows = _planar_windows(node, weights.shape[2:])
+        tail = self._tail(node, [("add", constants[node.inputs[2]])] if node.input(2) else [])
+        weights = weights.reshape(*weights.shape[:2], *windows.taps)
+        weights = _scaled(weights, tail.take_scale())
+
+        if groups == len(weights) > 1 and weights.shape[1] == 1 and windows.reach(1) <= WIDEST:
+            self._window("weighted", values.image(name), windows, tail, weights[:, 0])
+        elif (
+            groups == 1 and not values.is_image(name) and weights.shape[1] <= _MOST_PLANAR_CHANNELS
+        ):
+            address, size = values.plain(name), geometry(self._graph.types[name].shape)[1]
+            finish = tail.epilogue(values)
+            self.convolutions.planar(
+                address, size, weights, windows, values.create(tail.output), finish
+            )
+        else:
+            source, finish = values.image(name), tail.epilogue(values)
+            self.convolutions.grouped(
+                source, weights, windows, groups, values.create(tail.output), finish
+            )
+        return True
+
+    def _product(self, node: Node) -> bool:
+        values, graph, output = self._values, self._graph, node.outputs[0]
+        shape = graph.types[output].shape
+        if not self._has_constant_operands(node) or node.attributes.get("transA"):
+            return False
+        weights = graph.constants[node.inputs[1]]
+        if weights.ndim != 2:
+            return False
+        weights = (weights if node.attributes.get("transB") else weights.T)[:, :, None, None]
+
+        if len(shape) != 2:
+            rows = graph.types[output].size // shape[-1]
+            source = values.spread(values.plain(node.inputs[0]), rows, (1, 1), weights.shape[1])
+            result = values.interleaved[output] = values.temporary(rows, (1, 1), shape[-1])
+            self.convolutions.dense(source, weights, _POINTWISE, result, Operands((), []))
+            return True
+        terms: list[Term] = [("mul", float(node.attributes.get("alpha", 1)))]
+        if node.input(2):
+            if (bias := per_channel(graph, node.inputs[2], shape)) is None:
+                return False
+            terms.append(("add", bias * node.attributes.get("beta", 1)))
+        source, tail = values.image(node.inputs[0]), self._tail(node, terms)
+        weights, finish = _scaled(weights, tail.take_scale()), tail.epilogue(values)
+        self.convolutions.dense(source, weights, _POINTWISE, values.create(tail.output), finish)
+        return True
+
+    def _pool(self, node: Node) -> bool:
+        name = node.inputs[0]
+        shape = self._graph.types[name].shape
+        if not self._values.can_be_image(name) or len(shape) < 3:
+            return False
+        windows = _planar_windows(node, node.attributes.get("kernel_shape", shape[2:]))
+        whole = windows.taps == geometry(shape)[1] and windows[2:] == _POINTWISE[2:]
+        if not whole and (windows.reach(1) > WIDEST or max(windows.pads) > WIDEST):
+            return False
+        source = self._values.image(name)
+        if whole and windows.taps[1] > WIDEST:
+            column = (source.size[0] * source.size[1], 1)
+            source, windows = replace(source, size=column), _POINTWISE._replace(taps=column)
+        padded = node.attributes.get("count_include_pad")
+        kind: WindowKind = "max" if "Max" in node.op else "padded mean" if padded else "mean"
+        self._window(kind, source, windows, self._tail(node))
+        return True
+
+    def _window(
+        self,
+        kind: WindowKind,
+        source: Image,
+        windows: Windows,
+        tail: Tail,
+        weights: Array | None = None,
+    ) -> None:
+        packed = []
+        if weights is not None:
+            packed = [
+                self.plan.constant(pack_panels(weights.transpose(1, 2, 0), 1, self._cpu.lanes))
+            ]
+        finish, result = tail.epilogue(self._values), self._values.create(tail.output)
+        taps, strides, dilations = ((a, b) for a, b in windows[:3])
+        top, left, bottom, right = windows.pads
+        # Pools hold a register for each column that they read, and convolutions for each result.
+        spare = self._cpu.registers - 4 - windows.reach(1)
+        longest = max(1, min(8, spare if packed else spare // strides[1]))
+        run = ceil_div(result.size[1], ceil_div(result.size[1], longest))
+        kernel = Window(
+            kind,
+            source.count,
+            source.size,
+            result.size,
+            taps,
+            strides,
+            dilations,
+            (top, left, bottom, right),
+            self._cpu.vectors(source.channels),
+            source.pitch,
+            result.pitch,
+            run,
+            finish.stages,
+        )
+        self.plan.call(kernel, source.address, result.address, *packed, *finish.addresses)
+
+    def _lrn(self, node: Node) -> bool:
+        values, get = self._values, node.attributes.get
+        if not values.can_be_image(node.inputs[0]) or not 0 < get("size", 0) <= 2 * self._cpu.lanes:
+            return False
+        source, tail = values.image(node.inputs[0]), self._tail(node)
+        finish, result = tail.epilogue(values), values.create(tail.output)
+        kernel = LocalResponse(
+            source.pixels,
+            source.channels,
+            source.pitch,
+            result.pitch,
+            node.attributes["size"],
+            get("alpha", 1e-4),
+            get("beta", 0.75),
+            get("bias", 1.0),
+            finish.stages,
+        )
+        self.plan.call(kernel, source.address, result.address, *finish.addresses)
+        return True
+
+    def _instance_norm(self, node: Node) -> bool:
+        values = self._values
+        if not (values.is_image(node.inputs[0]) and self._has_constant_operands(node)):
+            return False
+        scale, bias = (self._graph.constants[name] for name in node.inputs[1:])
+        source, tail = (
+            values.image(node.inputs[0]),
+            self._tail(node, [("mul", scale), ("add", bias)]),
+        )
+        finish, result = tail.epilogue(values), values.create(tail.output)
+        kernel = InstanceNorm(
+            source.count,
+            *source.size,
+            self._cpu.vectors(source.channels),
+            source.pitch,
+            result.pitch,
+            node.attributes.get("epsilon", 1e-5),
+            finish.stages,
+        )
+        self.plan.call(kernel, source.address, result.address, *finish.addresses)
+        return True
+
+    def _concat(self, node: Node) -> bool:
+        values, output = self._values, node.outputs[0]
+        if not values.joins_channels(output, node.attributes["axis"]) or not any(
+            map(values.is_image, node.inputs)
+        ):
+            return False
+        if not values.is_aligned(node.inputs):
+            if self._graph.types[output].shape[1] > _MOST_PICKED_CHANNELS:
+                return False
+            values.picks[output] = [pair for part in node.inputs for pair in values.channels(part)]
+            return True
+        parts, whole, start = [values.image(name) for name in node.inputs], values.create(output), 0
+        for part in parts:
+            if part != (place := whole.slice(start, part.channels)):
+                values.copy(part, place)
+            start += part.channels
+        return True
+
+    def _picks_channels(self, node: Node) -> bool:
+        name = node.inputs[0]
+        return (
+            self._values.is_image(name)
+            and self._values.joins_channels(name, node.attributes.get("axis", 0))
+            and max(self._graph.types[n].size // self._graph.types[name].size for n in node.outputs)
+            <= 1
+            and self._graph.types[name].shape[1] <= _MOST_PICKED_CHANNELS
+        )
+
+    def _split(self, node: Node) -> bool:
+        if not self._picks_channels(node):
+            return False
+        channels = self._values.channels(node.inputs[0])
+        ends = list(itertools.accumulate(self._graph.types[name].shape[1] for name in node.outputs))
+        if ends[-1] != len(channels):
+            return False
+        for name, start, end in zip(node.outputs, [0, *ends], ends):
+            self._values.picks[name] = channels[start:end]
+        return True
+
+    def _gather(self, node: Node) -> bool:
+        indices = self._graph.constants.get(node.inputs[1])
+        if indices is None or indices.ndim != 1 or not self._picks_channels(node):
+            return False
+        channels = self._values.channels(node.inputs[0])
+        if indices.min() < -len(channels) or indices.max() >= len(channels):
+            return False
+        self._values.picks[node.outputs[0]] = [channels[index] for index in indices.tolist()]
+        return True
+
+    def _transpose(self, node: Node) -> bool:
+        """Between NCHW and NHWC nothing has to move, since images have their channels last."""
+        values, (name,), (output,) = self._values, node.inputs, node.outputs
+        order = node.attributes.get("perm")
+        if order == (0, 2, 3, 1) and values.is_image(name):
+            values.interleaved[output] = values.image(name)
+        elif order == (0, 3, 1, 2) and values.can_be_image(name):
+            count, size, channels = geometry(self._graph.types[output].shape)
+            if image := values.interleaved.get(name):
+                values.images[output] = replace(image, count=count, size=size)
+            else:
+                values.images[output] = values.spread(values.plain(name), count, size, channels)
+        else:
+            return False
+        return True
+
+
+def _scaled(weights: Array, scale: Array) -> Array:
+    return weights * scale[:, None, None, None] if (scale != 1).any() else weights

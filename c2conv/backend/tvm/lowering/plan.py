@@ -1,0 +1,82 @@
+"""The kernel calls of a graph, and the memory that they work on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from c2conv.backend.tvm.kernels.base import Kernel
+from c2conv.netdef.blobs import Array
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    data: Array | None = None  # a constant's
+    first: int | None = None  # the steps that use it
+    last: int = -1
+    offset: int = 0  # in the arena, or among the constants
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: int = 0
+
+    def plus(self, floats: int) -> Address:
+        return Address(self.buffer, self.offset + 4 * floats)
+
+
+class Step(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[Address, ...]
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def allocate(self, size: int) -> Address:
+        self.buffers.append(Buffer(-(-size // ALIGNMENT) * ALIGNMENT))
+        return Address(self.buffers[-1])
+
+    def constant(self, array: Array) -> Address:
+        address = self.allocate(array.nbytes)
+        address.buffer.data = array
+        return address
+
+    def call(self, kernel: Kernel, *arguments: Address) -> None:
+        for address in arguments:
+            self.use(address, len(self.steps))
+        self.steps.append(Step(kernel, arguments))
+
+    def use(self, address: Address, step: int) -> None:
+        buffer = address.buffer
+        buffer.first = step if buffer.first is None else min(buffer.first, step)
+        buffer.last = max(buffer.last, step)
+
+    def place_constants(self) -> int:
+        """Constants lie in the order of use, so that prefetching runs on into the next layer."""
+        end = 0
+        for buffer in self.buffers:
+            if buffer.data is not None:
+                buffer.offset, end = end, end + buffer.size
+        return end
+
+    def place_arena(self) -> int:
+        """Give each buffer, largest first, the lowest offset that is free while it lives."""
+        buffers = [b for b in self.buffers if b.data is None and b.first is not None]
+        buffers.sort(key=lambda buffer: -buffer.size)
+        first, last = np.array([[b.first, b.last] for b in buffers], np.int64).reshape(-1, 2).T
+        for count, buffer in enumerate(buffers):
+            alive = np.flatnonzero((first[:count] <= last[count]) & (last[:count] >= first[count]))
+            buffer.offset = 0
+            for start, size in sorted((buffers[i].offset, buffers[i].size) for i in alive):
+                if start >= buffer.offset + buffer.size:
+                    break
+                buffer.offset = max(buffer.offset, start + size)
+        return max((buffer.offset + buffer.size for buffer in buffers), default=0)

@@ -1,0 +1,238 @@
+"""The table of rules, and what a rule works with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias
+
+import numpy as np
+
+from c2conv.backend.tvm.graph import Graph, Node, Type
+from c2conv.backend.tvm.kernels.base import Expr
+from c2conv.errors import EngineError
+
+FLOATS = frozenset({"float32", "float64"})
+INTEGERS = frozenset(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+NUMBERS = FLOATS | INTEGERS
+ANY = NUMBERS | {"bool", "float16"}
+
+Index: TypeAlias = list[Expr]
+Element: TypeAlias = Callable[[Index], Expr]
+Reduction: TypeAlias = Literal["sum", "product", "max", "min"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+    element: Element
+
+    def __getitem__(self, index: Sequence[Expr]) -> Expr:
+        return self.element(list(index))
+
+    def broadcast(self, index: Sequence[Expr]) -> Expr:
+        own = index[len(index) - len(self.shape) :]
+        return self[[i if extent != 1 else 0 for i, extent in zip(own, self.shape)]]
+
+
+class Emitter(Protocol):
+    """A target's way to run the loops that a rule asks for."""
+
+    tir: Any
+
+    def reduce(
+        self,
+        shape: tuple[int, ...],
+        extents: Sequence[int],
+        term: Callable[[Index, Index], Expr],
+        join: Callable[[Expr, Expr], Expr],
+        start: Expr,
+        innermost: bool,
+    ) -> Element: ...
+
+    def forbid(self, flag: Expr, message: str) -> None:
+        """Fail the run where the flag, an int32, is not 0."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A node without its names, so that equal nodes compare equal."""
+
+    op: str
+    attributes: tuple[tuple[str, Any], ...]
+    inputs: tuple[Type | None, ...]  # None where omitted or static
+    statics: tuple[tuple[int, tuple[Any, ...]], ...]
+    outputs: tuple[Type, ...]
+
+    @classmethod
+    def of(cls, node: Node, graph: Graph) -> Call:
+        static = [i for i in RULES[node.op].static if node.input(i)]
+        if any(node.inputs[i] not in graph.constants for i in static):
+            raise EngineError(f"tvm needs constant axes and sizes for {node.op}")
+        return cls(
+            node.op,
+            tuple(sorted(node.attributes.items())),
+            tuple(
+                graph.types[n] if n and i not in static else None for i, n in enumerate(node.inputs)
+            ),
+            tuple((i, tuple(graph.constants[node.inputs[i]].ravel().tolist())) for i in static),
+            tuple(graph.types[name] for name in node.outputs if name),
+        )
+
+    def operands(self, node: Node) -> list[str]:
+        return [name for name, kind in zip(node.inputs, self.inputs) if kind is not None]
+
+
+class Site:
+    """One use of an operator, as its rule sees it."""
+
+    def __init__(self, call: Call, operands: Sequence[Tensor], emitter: Emitter) -> None:
+        given = iter(operands)
+        self._inputs = [None if kind is None else next(given) for kind in call.inputs]
+        self._call, self._emitter = call, emitter
+        self.operands, self.outputs = operands, call.outputs
+        self.op, self.attributes = call.op, dict(call.attributes)
+        self.shape, self.dtype = call.outputs[0]
+        self.tir = emitter.tir
+
+    def results(self) -> list[Tensor]:
+        elements = RULES[self.op].write(self)
+        several = elements if isinstance(elements, list) else [elements]
+        return [Tensor(*kind, element) for kind, element in zip(self.outputs, several)]
+
+    def optional(self, index: int) -> Tensor | None:
+        return self._inputs[index] if index < len(self._inputs) else None
+
+    def static(self, index: int) -> tuple[Any, ...]:
+        return dict(self._call.statics).get(index, ())
+
+    def axis(self, default: int) -> int:
+        return self.attributes.get("axis", default) % len(self.operands[0].shape)
+
+    def fail(self, cause: str) -> NoReturn:
+        raise EngineError(f"tvm cannot compile {self.op}: {cause}")
+
+    def number(self, value: float, dtype: str | None = None) -> Expr:
+        return self.tir.const(value, dtype or self.dtype)
+
+    def cast(self, value: Expr, dtype: str) -> Expr:
+        if isinstance(value, int):
+            return self.number(value, dtype)
+        return value if str(value.ty.dtype) == dtype else self.tir.Cast(dtype, value)
+
+    def math(self, name: str, *values: Expr) -> Expr:
+        """A function of C's library, which is more exact than what TVM expands to."""
+        dtype = str(values[0].ty.dtype)
+        return self.tir.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *values)
+
+    def where(self, conditions: Sequence[Expr], value: Expr, otherwise: Expr) -> Expr:
+        """Unlike a Select, this reads `value` only where all conditions hold."""
+        if any(condition is False for condition in conditions):
+            return otherwise
+        unknown = [condition for condition in conditions if condition is not True]
+        return self.tir.if_then_else(self.tir.all(*unknown), value, otherwise) if unknown else value
+
+    def equal(self, a: Expr, b: Expr) -> Expr:
+        if isinstance(a, int):
+            return a == b
+        return self.tir.EQ(a, self.cast(b, str(a.ty.dtype)))
+
+    def extreme(self, kind: str, a: Expr, b: Expr) -> Expr:
+        """The max or the min, which is NaN where either is."""
+        wins = a > b if kind == "max" else a < b
+        if str(a.ty.dtype) in FLOATS:
+            wins = self.tir.any(wins, self.tir.isnan(a))
+        return self.tir.Select(wins, a, b)
+
+    def reduce(
+        self,
+        kind: Reduction,
+        shape: Sequence[int],
+        extents: Sequence[int],
+        term: Callable[[Index, Index], Expr],
+        dtype: str | None = None,
+        innermost: bool = False,
+    ) -> Tensor:
+        """Join `term(index, k)` over all k. `innermost` says that k runs along memory."""
+        dtype = dtype or self.dtype
+
+        def join(a: Expr, b: Expr) -> Expr:
+            return (
+                a + b if kind == "sum" else a * b if kind == "product" else self.extreme(kind, a, b)
+            )
+
+        start = self.identity(kind, dtype)
+        if 0 in extents or 0 in shape:
+            return Tensor(tuple(shape), dtype, lambda _: start)
+        element = self._emitter.reduce(tuple(shape), extents or [1], term, join, start, innermost)
+        return Tensor(tuple(shape), dtype, element)
+
+    def identity(self, kind: Reduction, dtype: str) -> Expr:
+        if kind in ("sum", "product"):
+            return self.number(int(kind == "product"), dtype)
+        if dtype in FLOATS:
+            return self.number(-np.inf if kind == "max" else np.inf, dtype)
+        return self.number(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max, dtype)
+
+    def forbid(self, shape: Sequence[int], wrong: Element, message: str) -> None:
+        if 0 not in shape:
+            found = self.reduce(
+                "max", (), shape, lambda _, k: self.cast(wrong(k[: len(shape)]), "int32"), "int32"
+            )
+            self._emitter.forbid(found[()], message)
+
+
+Writer: TypeAlias = Callable[[Site], "Element | list[Element]"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    write: Writer
+    dtypes: frozenset[str]
+    static: tuple[int, ...]  # inputs that must be known while compiling
+    choices: Mapping[str, tuple[Any, ...]]  # the values that these attributes may have
+    since: int
+    several_outputs: bool
+    elementwise: bool
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(
+    *ops: str,
+    dtypes: frozenset[str] = ANY,
+    static: tuple[int, ...] = (),
+    choices: Mapping[str, tuple[Any, ...]] | None = None,
+    since: int = 7,
+    several_outputs: bool = False,
+    elementwise: bool = False,
+) -> Callable[[Writer], Writer]:
+    def register(write: Writer) -> Writer:
+        for op in ops:
+            RULES[op] = Rule(
+                write, dtypes, static, choices or {}, since, several_outputs, elementwise
+            )
+        return write
+
+    return register
+
+
+def ravel(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
+    flat = 0
+    for i, extent in zip(index, shape):
+        flat = flat * extent + i
+    return flat
+
+
+def unravel(flat: Expr, shape: Sequence[int]) -> Index:
+    index = []
+    for extent in reversed(shape[1:]):
+        index.append(flat % extent)
+        flat = flat // extent
+    return [flat, *reversed(index)][: len(shape)]
+
+
+def replaced(index: Index, axis: int, value: Expr) -> Index:
+    return [*index[:axis], value, *index[axis + 1 :]]
