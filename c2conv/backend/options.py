@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from c2conv.backend.engine import Engine
 from c2conv.errors import EngineError
 
-BACKENDS = ("auto", "native", "onnxruntime")
+BACKENDS = ("auto", "native", "onnxruntime", "tvm")
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Options:
             raise EngineError(f"threads must be a positive number or None, not {self.threads!r}")
         if self.backend == "native" and self.gpu is not None:
             raise EngineError("native kernels run only on the CPU. Use the backend auto for CUDA")
+        if self.backend in ("tvm", "tuned") and self.gpu is not None:
+            raise EngineError(f"{self.backend} runs only on the CPU. Use the backend auto for CUDA")
         if isinstance(self.keep_native, str | int):
             object.__setattr__(self, "keep_native", (self.keep_native,))
 
@@ -47,6 +49,10 @@ class Options:
         """In order of preference. Raises EngineError where one is not installed."""
         if self.backend == "native":
             return ()
+        if self.backend == "tvm":
+            from c2conv.backend.tvm.engine import TvmEngine
+
+            return (TvmEngine(self.threads),)
         from c2conv.backend.ort import OrtEngine
 
         return (OrtEngine(self.threads, self.gpu, self.tf32),)
