@@ -80,6 +80,14 @@ class Op:
         other.inputs, other.outputs, other._cache = tuple(inputs), tuple(outputs), {}
         return other
 
+    def recast(self, op_type: str, **scalars: int | bytes) -> Op:
+        """The operator as another type, with no engine. What it reads counts as read here too."""
+        other = copy.copy(self)
+        other.type, other.engine, other._cache = op_type, "", {}
+        other._arguments = self._arguments | {name: Argument(name=name) for name in scalars}
+        other._scalars = self._scalars | scalars
+        return other
+
     def decoded(self, decode: Callable[[Op], T]) -> T:
         """`decode(self)`, computed once."""
         if decode not in self._cache:
