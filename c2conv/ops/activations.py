@@ -8,12 +8,12 @@ import numpy as np
 
 from c2conv.errors import InvalidError
 from c2conv.netdef import blobs
-from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, FLOATS, INDICES
+from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, FLOATS, INDICES, UINT8
 from c2conv.netdef.net import Op
 from c2conv.ops import dims
 from c2conv.ops.fills import data_type_argument
 from c2conv.ops.layout import channel_axis
-from c2conv.ops.registry import Inputs, floats_like_result, like_result, shape_rule
+from c2conv.ops.registry import Inputs, fixed_demands, floats_like_result, like_result, shape_rule
 from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
 
 FLOAT16_MAX = 65504.0
@@ -34,6 +34,15 @@ def selu_constants(op: Op) -> tuple[float, float]:
 
 def hard_sigmoid_line(op: Op) -> tuple[float, float]:
     return op.get_float("alpha", 0.2), op.get_float("beta", 0.5)
+
+
+def stump(op: Op) -> tuple[float, float, float]:
+    """The threshold, the value up to it, and the value above it."""
+    return (
+        op.get_float("threshold", 0.0),
+        op.get_float("low_value", 0.0),
+        op.get_float("high_value", 0.0),
+    )
 
 
 ALPHAS = {"LeakyRelu": 0.01, "Elu": 1.0, "ThresholdedRelu": 1.0}
@@ -64,6 +73,7 @@ def slope_shape(op: Op, x: Tensor, slope: Tensor) -> list[int]:
     *("Abs", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid"),
     *("LeakyRelu", "Log", "Mish", "Reciprocal", "Relu", "ReluN", "Rsqrt", "Scale", "Selu"),
     *("Sigmoid", "Sin", "Softplus", "Softsign", "Sqr", "Sqrt", "Swish", "Tanh", "ThresholdedRelu"),
+    *("Acos", "Asin", "Atan", "Cbrt", "Cosh", "Log1p", "Sinh", "StumpFunc", "Tan"),
     demands=floats_like_result,
 )
 def float_function(op: Op, x: TensorType) -> TensorType:
@@ -71,7 +81,7 @@ def float_function(op: Op, x: TensorType) -> TensorType:
     return x.like()
 
 
-@shape_rule("Negative", "Sign", demands=like_result)
+@shape_rule("Cube", "Negative", "Sign", demands=like_result)
 def signed_function(op: Op, x: TensorType) -> TensorType:
     check_dtype(x, FLOATS + INDICES)
     return x.like()
@@ -80,6 +90,31 @@ def signed_function(op: Op, x: TensorType) -> TensorType:
 @shape_rule("Not", demands=lambda op, result, inputs: [Demand(BOOL, result.shape)])
 def not_(op: Op, x: TensorType) -> TensorType:
     check_dtype(x, (BOOL,))
+    return x.like()
+
+
+@shape_rule("IsNaN", demands=floats_like_result)
+def is_nan(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, FLOATS)
+    return x.like(dtype=UINT8)
+
+
+@shape_rule("MakeTwoClass", demands=fixed_demands(Demand(FLOAT32)))
+def make_two_class(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, FLOATS)
+    return x.like((*x.shape, 2))
+
+
+@shape_rule("ScaleBlobs", demands=lambda op, result, inputs: [Demand(FLOAT32)] * len(inputs))
+def scale_blobs(op: Op, *inputs: TensorType) -> list[TensorType]:
+    for x in inputs:
+        check_dtype(x, FLOATS)
+    return [x.like() for x in inputs]
+
+
+@shape_rule("NanCheck", demands=floats_like_result)
+def nan_check(op: Op, x: TensorType, *shown: TensorType) -> TensorType:
+    check_dtype(x, FLOATS)
     return x.like()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import BOOL, FLOAT32, FLOATS, INDICES
+from c2conv.netdef.blobs import BOOL, FLOAT32, FLOATS, INDICES, INT64
 from c2conv.netdef.net import Op
 from c2conv.ops import dims
 from c2conv.ops.dims import Shape
@@ -15,9 +15,11 @@ from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 COMPARISONS = ("EQ", "NE", "LT", "LE", "GT", "GE")
 LOGIC = ("And", "Or", "Xor")
+BITWISE = ("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+_VARIADIC = ("Sum", "SumInt", "SumRelu", "Mean", "Max", "Min")
 
 
-def _legacy_axis(op: Op) -> int:
+def legacy_axis(op: Op) -> int:
     axis, letter = op.get_int("axis", -1), op.get_str("axis_str", "")
     if not letter:
         return axis
@@ -35,7 +37,7 @@ def align(op: Op, a: Shape, b: Shape) -> tuple[Shape, int]:
     """
     if not op.get_bool("broadcast"):
         return dims.same_shape(a, b) if op.type == "Pow" else dims.broadcast(a, b), 0
-    axis = op.decoded(_legacy_axis)
+    axis = op.decoded(legacy_axis)
     if dims.product(b) == 1:
         return a, min(len(a) - len(b), 0)
     axis = len(a) - len(b) if axis == -1 else axis
@@ -67,7 +69,7 @@ def _sibling_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]
     shape = next((tensor.shape for tensor in known if tensor.const is None), result.shape)
     if op.get_bool("broadcast"):
         return [Demand(dtype, result.shape), Demand(dtype)]
-    if known and known[0].const is not None and op.type in ("Sum", "Mean", "Max", "Min"):
+    if known and known[0].const is not None and op.type in _VARIADIC:
         shape = known[0].shape
     return [Demand(BOOL if op.type in LOGIC else dtype, shape)] * len(inputs)
 
@@ -80,6 +82,27 @@ def binary(op: Op, a: TensorType, b: TensorType) -> TensorType:
         a, (BOOL,) if op.type in LOGIC else numbers if op.type in ARITHMETIC else (*numbers, BOOL)
     )
     return TensorType(a.dtype if op.type in ARITHMETIC else BOOL, align(op, a.shape, b.shape)[0])
+
+
+@shape_rule(*BITWISE, demands=_sibling_demands)
+def bitwise(op: Op, a: TensorType, b: TensorType) -> TensorType:
+    check_same_dtype(a, b)
+    check_dtype(a, (*INDICES, BOOL))
+    return a.like(align(op, a.shape, b.shape)[0])
+
+
+def modulus(op: Op) -> tuple[int, bool]:
+    """The divisor, and whether the remainder takes its sign and not the dividend's."""
+    if not (divisor := op.get_int("divisor", 0)):
+        raise InvalidError("argument 'divisor' must not be 0")
+    return divisor, op.get_bool("sign_follow_divisor")
+
+
+@shape_rule("Mod", demands=lambda op, result, inputs: [result.over(Demand(INT64))])
+def mod(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, INDICES)
+    modulus(op)
+    return x.like()
 
 
 @shape_rule(
@@ -95,7 +118,7 @@ def pow_(op: Op, x: TensorType, exponent: TensorType | None = None) -> TensorTyp
     return x.like(None if exponent is None else align(op, x.shape, exponent.shape)[0])
 
 
-@shape_rule("Sum", "Mean", "Max", "Min", demands=_sibling_demands, data=EVERY_INPUT)
+@shape_rule(*_VARIADIC, demands=_sibling_demands, data=EVERY_INPUT)
 def variadic(op: Op, first: TensorType, *others: TensorType) -> TensorType:
     check_dtype(first, FLOATS if op.type == "Mean" else FLOATS + INDICES)
     return first.like(common_shape(first, *others))
@@ -122,7 +145,7 @@ def weighted_sum(op: Op, first: TensorType, *others: TensorType) -> TensorType:
 def where_shape(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Shape:
     check_dtype(condition, (BOOL,), "the condition")
     shape = common_shape(a, b)
-    if not op.get_bool("broadcast_on_rows"):
+    if op.type == "Where" and not op.get_bool("broadcast_on_rows"):
         return dims.same_shape(shape, condition.shape)
     check_rank(condition, 1, 1, "the condition")
     return (
@@ -131,6 +154,8 @@ def where_shape(op: Op, condition: Tensor, a: Tensor, b: Tensor) -> Shape:
     )
 
 
-@shape_rule("Where", demands=lambda op, result, inputs: [Demand(BOOL), result, result])
+@shape_rule(
+    "Where", "Conditional", demands=lambda op, result, inputs: [Demand(BOOL), result, result]
+)
 def where(op: Op, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
     return a.like(where_shape(op, condition, a, b))

@@ -4,6 +4,7 @@ from tests.support.recipes import (
     f32,
     floats,
     i32,
+    i64,
     integers,
     positive,
     single,
@@ -41,3 +42,15 @@ def cases():
     yield single("Where", booleans(4), booleans(4), booleans(4))
     yield single("Where", booleans(2), strings([b"a", b"b"]), strings([b"c", b""]))
     yield single("Where", booleans(3), floats(3, 3), floats(3, 3), broadcast_on_rows=1)
+    yield single("Conditional", booleans(4), floats(4, 2), floats(4, 2))
+    for op_type in ("BitwiseAnd", "BitwiseOr", "BitwiseXor"):
+        yield single(op_type, booleans(3, 4), booleans(4))
+        yield single(op_type, integers(2, 3), integers(2), broadcast=1, axis=0, refused=["oldest"])
+    for follows in (0, 1):
+        for divisor in (3, -7, -1):
+            large = i64([-(2**62) - 1, 2**62 + 3, -6, 0, 5])
+            yield single("Mod", large, divisor=divisor, sign_follow_divisor=follows)
+        yield single("Mod", i32([-5, 5]), divisor=2**32 + 3, sign_follow_divisor=follows)
+    yield single("SumInt", integers(3), integers(3))
+    yield single("SumRelu", floats(5))
+    yield single("SumRelu", floats(2, 3), floats(2, 3), floats(2, 3))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from c2conv.converters.to_onnx.builder import Builder
+from c2conv.converters.to_onnx.guards import checked
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, STRING
+from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, STRING, UINT8
 from c2conv.netdef.net import Op
 from c2conv.ops import activations
 from c2conv.ops.fills import data_type_argument
@@ -16,7 +17,7 @@ from c2conv.ops.fills import data_type_argument
 
 @export_rule(
     *("Abs", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Not", "Reciprocal", "Relu", "Sigmoid"),
-    *("Sin", "Softplus", "Softsign", "Sqrt", "Tanh"),
+    *("Sin", "Softplus", "Softsign", "Sqrt", "Tanh", "Acos", "Asin", "Atan", "Cosh", "Sinh", "Tan"),
 )
 def same_name(g: Builder, op: Op, x: Value) -> Value:
     return g.emit(op.type, x)
@@ -42,6 +43,54 @@ def sign(g: Builder, op: Op, x: Value) -> Value:
 @export_rule("Sqr")
 def sqr(g: Builder, op: Op, x: Value) -> Value:
     return g.emit("Mul", x, x)
+
+
+@export_rule("Cube")
+def cube(g: Builder, op: Op, x: Value) -> Value:
+    return g.emit("Mul", g.emit("Mul", x, x), x)
+
+
+@export_rule("Cbrt")
+def cbrt(g: Builder, op: Op, x: Value) -> Value:
+    root = g.emit("Pow", g.emit("Abs", x), g.constant(1 / 3, x.dtype))
+    return g.emit("Mul", g.emit("Sign", x), root)
+
+
+@export_rule("Log1p")
+def log1p(g: Builder, op: Op, x: Value) -> Value:
+    # The ratio undoes the rounding of 1 + x, which would swallow a small x.
+    rounded = g.emit("Add", x, 1.0)
+    kept = g.emit("Sub", rounded, 1.0)
+    ratio = g.emit("Where", g.emit("Equal", kept, x), 1.0, g.emit("Div", x, kept))
+    corrected = g.emit("Mul", g.emit("Log", rounded), ratio)
+    return g.emit("Where", g.emit("Equal", kept, 0.0), x, corrected)
+
+
+@export_rule("IsNaN")
+def is_nan(g: Builder, op: Op, x: Value) -> Value:
+    return g.cast(g.emit("IsNaN", x), UINT8)
+
+
+@export_rule("StumpFunc")
+def stump(g: Builder, op: Op, x: Value) -> Value:
+    threshold, low, high = activations.stump(op)
+    return g.emit("Where", g.emit("LessOrEqual", x, threshold), g.constant(low, x.dtype), high)
+
+
+@export_rule("MakeTwoClass")
+def make_two_class(g: Builder, op: Op, x: Value) -> Value:
+    column = g.unsqueeze(x, [x.ndim])
+    return g.emit("Concat", g.emit("Sub", 1.0, column), column, axis=-1)
+
+
+@export_rule("NanCheck")
+def nan_check(g: Builder, op: Op, x: Value, *shown: Value) -> Value:
+    return checked(g, x, g.emit("Not", g.emit("Less", g.emit("Abs", x), math.inf)))
+
+
+@export_rule("ScaleBlobs")
+def scale_blobs(g: Builder, op: Op, *inputs: Value) -> list[Value]:
+    return [scale(g, op, x) for x in inputs]
 
 
 @export_rule("Rsqrt")

@@ -7,7 +7,8 @@ from functools import reduce
 from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
-from c2conv.netdef.blobs import BOOL, INT32
+from c2conv.errors import UnsupportedError
+from c2conv.netdef.blobs import BOOL, INT32, INT64
 from c2conv.netdef.net import Op
 from c2conv.ops import arithmetic
 
@@ -46,6 +47,27 @@ def ordering(g: Builder, op: Op, a: Value, b: Value) -> Value:
     return g.emit(_ORDERINGS[op.type], a, b)
 
 
+@export_rule(*arithmetic.BITWISE, limits="integers need opset 18")
+def bitwise(g: Builder, op: Op, a: Value, b: Value) -> Value:
+    if a.dtype != BOOL and g.opset < 18:
+        raise UnsupportedError("it needs opset 18 or newer")
+    op_type = op.type.removeprefix("Bitwise") if a.dtype == BOOL else op.type
+    return g.emit(op_type, a, aligned(g, op, a, b))
+
+
+@export_rule("Mod")
+def mod(g: Builder, op: Op, x: Value) -> Value:
+    divisor, follows_divisor = arithmetic.modulus(op)
+    if abs(divisor) == 1:  # the lowest integer over -1 traps
+        return g.full(g.shape(x), 0, x.dtype)
+    wide = g.cast(x, INT64)
+    if follows_divisor:
+        return g.cast(g.emit("Mod", wide, divisor), x.dtype)
+    # Not fmod=1, which onnxruntime computes in doubles.
+    multiple = g.emit("Mul", g.emit("Div", wide, divisor), divisor)
+    return g.cast(g.emit("Sub", wide, multiple), x.dtype)
+
+
 @export_rule("Pow")
 def pow_(g: Builder, op: Op, x: Value, exponent: Value | None = None) -> Value:
     if exponent is None:
@@ -64,6 +86,17 @@ def variadic(g: Builder, op: Op, first: Value, *others: Value) -> Value:
     return g.emit(op.type, first, *others)
 
 
+@export_rule("SumInt")
+def sum_int(g: Builder, op: Op, first: Value, *others: Value) -> Value:
+    return reduce(lambda a, b: g.emit("Add", a, b), others, first)
+
+
+@export_rule("SumRelu")
+def sum_relu(g: Builder, op: Op, first: Value, *others: Value) -> Value:
+    total = sum_int(g, op, first, *others)
+    return g.emit("Relu", total) if first.dtype.kind == "f" else g.emit("Max", total, 0)
+
+
 @export_rule("WeightedSum")
 def weighted_sum(g: Builder, op: Op, *inputs: Value) -> Value:
     terms = [
@@ -73,6 +106,6 @@ def weighted_sum(g: Builder, op: Op, *inputs: Value) -> Value:
     return reduce(lambda a, b: g.emit("Add", a, b), terms)
 
 
-@export_rule("Where")
+@export_rule("Where", "Conditional")
 def where(g: Builder, op: Op, condition: Value, a: Value, b: Value) -> Value:
     return select(g, g.unsqueeze(condition, range(condition.ndim, a.ndim)), a, b)

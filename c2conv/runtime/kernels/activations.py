@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, STRING, Array
+from c2conv.errors import InvalidError, UnsupportedError
+from c2conv.netdef.blobs import BOOL, FLOAT16, FLOAT32, STRING, UINT8, Array
 from c2conv.netdef.net import Op
 from c2conv.ops import activations
 from c2conv.ops.fills import data_type_argument
@@ -16,17 +16,25 @@ from c2conv.runtime.registry import kernel
 
 _UFUNCS: dict[str, np.ufunc] = {
     "Abs": np.abs,
+    "Acos": np.arccos,
+    "Asin": np.arcsin,
+    "Atan": np.arctan,
+    "Cbrt": np.cbrt,
     "Ceil": np.ceil,
     "Cos": np.cos,
+    "Cosh": np.cosh,
     "Exp": np.exp,
     "Floor": np.floor,
     "Log": np.log,
+    "Log1p": np.log1p,
     "Negative": np.negative,
     "Not": np.logical_not,
     "Reciprocal": np.reciprocal,
     "Sin": np.sin,
+    "Sinh": np.sinh,
     "Sqr": np.square,
     "Sqrt": np.sqrt,
+    "Tan": np.tan,
     "Tanh": np.tanh,
 }
 
@@ -74,6 +82,46 @@ def sigmoid_(ctx: Context, op: Op, x: Array) -> Array:
 @kernel("Scale")
 def scale(ctx: Context, op: Op, x: Array) -> Array:
     return np.multiply(x, op.get_float("scale", 1.0), out=output_like(ctx, x))
+
+
+@kernel("ScaleBlobs")
+def scale_blobs(ctx: Context, op: Op, *inputs: Array) -> list[Array]:
+    factor = op.get_float("scale", 1.0)
+    return [
+        np.multiply(x, factor, out=ctx.output(x.shape, x.dtype, index))
+        for index, x in enumerate(inputs)
+    ]
+
+
+@kernel("Cube")
+def cube(ctx: Context, op: Op, x: Array) -> Array:
+    y = np.square(x, out=output_like(ctx, x))
+    y *= x
+    return y
+
+
+@kernel("IsNaN")
+def is_nan(ctx: Context, op: Op, x: Array) -> Array:
+    return np.isnan(x, out=ctx.output(x.shape, UINT8))
+
+
+@kernel("NanCheck", aliases=True)
+def nan_check(ctx: Context, op: Op, x: Array, *shown: Array) -> Array:
+    if not (is_finite := np.isfinite(x)).all():
+        first = int(is_finite.argmin())
+        raise InvalidError(f"element {first} of its input is {x.flat[first]}")
+    return x
+
+
+@kernel("StumpFunc")
+def stump(ctx: Context, op: Op, x: Array) -> Array:
+    threshold, low, high = op.decoded(activations.stump)
+    return np.where(x <= threshold, x.dtype.type(low), x.dtype.type(high))
+
+
+@kernel("MakeTwoClass")
+def make_two_class(ctx: Context, op: Op, x: Array) -> Array:
+    return np.stack([1 - x, x], -1, out=ctx.output((*x.shape, 2), x.dtype))
 
 
 @kernel("Rsqrt")

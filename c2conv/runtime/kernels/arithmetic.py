@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import BOOL, Array
+from c2conv.netdef.blobs import BOOL, INT64, Array
 from c2conv.netdef.net import Op
 from c2conv.ops import arithmetic
 from c2conv.ops.dims import Shape
@@ -25,8 +25,11 @@ _BINARY: dict[str, np.ufunc] = {
     "And": np.logical_and,
     "Or": np.logical_or,
     "Xor": np.logical_xor,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
 }
-_FOLDS: dict[str, np.ufunc] = {"Sum": np.add, "Mean": np.add, "Max": np.maximum, "Min": np.minimum}
+_FOLDS: dict[str, np.ufunc] = {"Max": np.maximum, "Min": np.minimum}
 
 
 def aligned(op: Op, a: Array, b: Array) -> tuple[Shape, Array]:
@@ -38,7 +41,7 @@ def aligned(op: Op, a: Array, b: Array) -> tuple[Shape, Array]:
 @kernel(*_BINARY)
 def binary(ctx: Context, op: Op, a: Array, b: Array) -> Array:
     shape, b = aligned(op, a, b)
-    y = ctx.output(shape, a.dtype if op.type in arithmetic.ARITHMETIC else BOOL)
+    y = ctx.output(shape, BOOL if op.type in arithmetic.COMPARISONS else a.dtype)
     return _BINARY[op.type](a, b, out=y)
 
 
@@ -53,6 +56,13 @@ def div(ctx: Context, op: Op, a: Array, b: Array) -> Array:
     return np.floor_divide(a - np.fmod(a, b), b, out=y)  # towards zero, as in C
 
 
+@kernel("Mod")
+def mod(ctx: Context, op: Op, x: Array) -> Array:
+    divisor, follows_divisor = op.decoded(arithmetic.modulus)
+    function = np.mod if follows_divisor else np.fmod
+    return function(x, divisor, dtype=INT64).astype(x.dtype, copy=False)
+
+
 @kernel("Pow")
 def pow_(ctx: Context, op: Op, x: Array, exponent: Array | None = None) -> Array:
     if exponent is None:
@@ -61,16 +71,22 @@ def pow_(ctx: Context, op: Op, x: Array, exponent: Array | None = None) -> Array
     return np.power(x, exponent, out=ctx.output(shape, x.dtype))
 
 
-@kernel(*_FOLDS, aliases=True)
+@kernel("Sum", "SumInt", "Mean", *_FOLDS, aliases=True)
 def variadic(ctx: Context, op: Op, first: Array, *others: Array) -> Array:
     if not others:
         return first
     y = ctx.output(arithmetic.common_shape(first, *others), first.dtype)
     for other in others:
-        first = _FOLDS[op.type](first, other, out=y)
+        first = _FOLDS.get(op.type, np.add)(first, other, out=y)
     if op.type == "Mean":
         y /= 1 + len(others)
     return y
+
+
+@kernel("SumRelu")
+def sum_relu(ctx: Context, op: Op, first: Array, *others: Array) -> Array:
+    total = variadic(ctx, op, first, *others)
+    return np.maximum(total, 0, out=total if others else ctx.output(first.shape, first.dtype))
 
 
 @kernel("WeightedSum")
@@ -82,7 +98,7 @@ def weighted_sum(ctx: Context, op: Op, first: Array, *others: Array) -> Array:
     return y
 
 
-@kernel("Where")
+@kernel("Where", "Conditional")
 def where(ctx: Context, op: Op, condition: Array, a: Array, b: Array) -> Array:
     arithmetic.where_shape(op, condition, a, b)
     return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

@@ -1,0 +1,65 @@
+"""Export rules for operators that keep some rows or put them back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from c2conv.converters.to_onnx.builder import Builder
+from c2conv.converters.to_onnx.guards import checked, strict_indices
+from c2conv.converters.to_onnx.registry import export_rule
+from c2conv.converters.to_onnx.values import Extent, Value
+from c2conv.netdef.blobs import INT64
+from c2conv.netdef.net import Op
+
+
+def true_positions(g: Builder, mask: Value) -> Value:
+    """Of a vector."""
+    return g.squeeze(g.emit("NonZero", mask), [0]).shaped((None,))
+
+
+def _differs(g: Builder, a: Sequence[Extent], b: Sequence[Extent]) -> Value:
+    return g.emit("Not", g.emit("Equal", g.vector(a), g.vector(b)))
+
+
+@export_rule("BooleanMask")
+def boolean_mask(g: Builder, op: Op, x: Value, mask: Value) -> tuple[Value, Value]:
+    kept = true_positions(g, mask)
+    if x.shape[0] is None or x.shape[0] != mask.shape[0]:
+        kept = checked(g, kept, _differs(g, [g.size(x, 0)], [g.size(mask, 0)]))
+    return g.emit("Gather", x, kept, axis=0), kept
+
+
+@export_rule("BooleanUnmask")
+def boolean_unmask(g: Builder, op: Op, *inputs: Value) -> Value:
+    masks, values = inputs[::2], inputs[1::2]
+    places, taken = [true_positions(g, masks[0])], masks[0]
+    for mask in masks[1:]:
+        places.append(true_positions(g, g.emit("And", mask, g.emit("Not", taken))))
+        taken = g.emit("Or", taken, mask)
+    counts, given = ([g.size(x, 0) for x in side] for side in (places, values))
+    faults = g.concat([_differs(g, counts, given), g.emit("Not", taken)], 0)
+    steps = g.arange(g.size(masks[0], 0))
+    sources = g.emit("ScatterElements", steps, checked(g, g.concat(places, 0), faults), steps)
+    return g.emit("Gather", g.concat(values, 0), sources)
+
+
+@export_rule("RemoveDataBlocks")
+def remove_data_blocks(g: Builder, op: Op, x: Value, indices: Value) -> Value:
+    if indices.shape == (0,):
+        return x
+    every, none = g.full([g.size(x, 0)], 1, INT64), g.full(g.shape(indices), 0, INT64)
+    is_kept = g.emit("ScatterElements", every, strict_indices(g, indices), none)
+    return g.emit("Gather", x, true_positions(g, is_kept), axis=0)
+
+
+@export_rule("StumpFuncIndex")
+def stump_indices(g: Builder, op: Op, x: Value) -> tuple[Value, Value]:
+    is_low = g.emit("LessOrEqual", g.reshape(x, [-1]), op.get_float("threshold", 0.0))
+    return true_positions(g, is_low), true_positions(g, g.emit("Not", is_low))
+
+
+@export_rule("HasElements", "IsEmpty")
+def emptiness(g: Builder, op: Op, *inputs: Value) -> Value:
+    total = reduce(lambda a, b: g.emit("Add", a, b), (g.emit("Size", x) for x in inputs))
+    return g.emit("Greater" if op.type == "HasElements" else "Equal", total, 0)
