@@ -57,7 +57,7 @@ class Builder:
     tir = tirx
 
     def __init__(self, cpu: Cpu) -> None:
-        self.lanes = cpu.lanes
+        self.lanes, self.registers = cpu.lanes, cpu.registers
         self.vector_type = f"float32x{cpu.lanes}"
         self.task = tirx.Var("task", "int64")
         self.scratch_bytes = 0

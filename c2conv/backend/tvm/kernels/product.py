@@ -68,7 +68,7 @@ def multiply(
         sums[index] = b.splat(0)
 
     *outer, (extent, stride) = loops
-    unroll = _unrolling(extent, len(rows) * columns)
+    unroll = _unrolling(extent, len(rows), columns, b.registers)
     with ExitStack() as stack:
         step, offset = 0, 0
         for count, distance in [*outer, (extent // unroll, stride * unroll)]:
@@ -92,9 +92,9 @@ def multiply(
     return [[sums[i * columns + j] for j in range(columns)] for i in range(len(rows))]
 
 
-def _unrolling(extent: int, fmas: int) -> int:
-    if extent == 3:
-        return extent
-    return max(
-        n for n in (1, 2, 3, 4) if extent % n == 0 and (n == 1 or n * fmas <= _UNROLLED_FMAS)
-    )
+def _unrolling(extent: int, rows: int, columns: int, registers: int) -> int:
+    """LLVM loads the weights of all unrolled steps first, and spills if they do not fit."""
+    most = (registers - 2 - rows * columns) // columns
+    if extent != 3:
+        most = min(most, _UNROLLED_FMAS // (rows * columns))
+    return max(n for n in (1, 2, 3, 4) if n == 1 or (extent % n == 0 and n <= most))

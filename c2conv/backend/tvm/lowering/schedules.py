@@ -68,7 +68,7 @@ def _register_tiles(
     """Cycles for one step of the sum over all `count` rows, with each tile that fits."""
 
     def cycles(rows: int, columns: int) -> float:
-        return max(rows * columns, 0.75 * rows + 2 * columns, 6) + 0.1 * rows + 0.3 * columns + 0.3
+        return max(rows * columns, 0.75 * rows + 2 * columns, 6) + 0.25 * rows + 0.2 * columns
 
     for columns in range(1, min(vectors, 6) + 1):
         most = min((cpu.registers - 1 - columns) // columns, 8 if scattered else 14, count)
