@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from c2conv.backend.exporting import caffe2_to_onnx as caffe2_to_onnx
     from c2conv.backend.feeds import Outputs as Outputs
     from c2conv.backend.importing import onnx_to_caffe2 as onnx_to_caffe2
+    from c2conv.backend.onnxifying import onnxifi as onnxifi
     from c2conv.backend.prepared import PreparedModel as PreparedModel
     from c2conv.backend.preparing import prepare as prepare
     from c2conv.backend.preparing import run_model as run_model
@@ -37,6 +38,7 @@ _MODULES = {
     "kernel": "runtime.registry",
     "load_net": "formats.nets",
     "onnx_to_caffe2": "backend.importing",
+    "onnxifi": "backend.onnxifying",
     "prepare": "backend.preparing",
     "run_model": "backend.preparing",
 }

@@ -14,6 +14,7 @@ from c2conv.netdef.blobs import Blob
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.ops import dims
 from c2conv.ops.inference import folded, infer
+from c2conv.ops.onnxifi import ONNXIFI
 from c2conv.ops.types import TensorType
 from c2conv.runtime.executor import evaluate
 from c2conv.runtime.registry import KERNELS, has_effect
@@ -45,8 +46,16 @@ class Placement:
 
 
 def place(
-    graph: Graph, sources: Mapping[str, TensorType], engines: Sequence[Engine], options: Options
+    graph: Graph,
+    sources: Mapping[str, TensorType],
+    engines: Sequence[Engine],
+    options: Options,
+    defer: bool = True,
 ) -> Placement:
+    """`sources` may also type the outputs of operators that have no shape rule.
+
+    A node whose inputs' ranks are not known waits for a run, or without `defer` is native.
+    """
     types = infer(graph, sources, evaluate).types
     graph, constants = folded(graph, types)
     graph = graph.pruned(has_effect)
@@ -57,7 +66,7 @@ def place(
 
     from c2conv.converters.to_onnx.driver import Conversion
 
-    known = {name: types[name] for name in graph.sources if name in types}
+    known = {name: types[name] for name in (*graph.sources, *sources) if name in types}
     trial = Conversion(graph, known, DEFAULT_OPSET, evaluate)
     opaque = set(graph.sources).difference(known)
     chosen: dict[Node, str] = {}
@@ -65,6 +74,9 @@ def place(
     for node in graph.nodes:
         if reason := _reason_to_keep(node, trial.types, opaque, options):
             reasons[node] = reason
+            continue
+        if not defer and node not in trial.emitted and node not in trial.problems:
+            reasons[node] = "the rank of an input is not known: give a shape hint for it"
             continue
         engine, reason = _first_taker(node, trial, engines)
         if engine:
@@ -90,6 +102,8 @@ def _reason_to_keep(
     op, rule = node.op, KERNELS.get(node.op)
     if op.type in options.keep_native or op.index in options.keep_native:
         return "it is listed to keep native"
+    if op.type == ONNXIFI:
+        return "it is a region already"
     if not opaque.isdisjoint(node.inputs):
         return "an input is not a tensor of known rank"
     if rule is None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from c2conv.backend.cache import BoundedCache
 from c2conv.backend.engine import Engine
+from c2conv.backend.onnxifi_kernel import run_onnxifi
 from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE, Region
 from c2conv.backend.placement import Placement, place
@@ -19,6 +21,7 @@ from c2conv.netdef.build import make_op
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.netdef.net import Op
 from c2conv.ops.inference import constant_types, infer
+from c2conv.ops.onnxifi import ONNXIFI
 from c2conv.ops.types import TensorType
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import Executor, KernelFunction, evaluate
@@ -101,10 +104,11 @@ class Program:
         return self.build(placement)
 
     def build(self, placement: Placement) -> Plan:
-        if self.engines and not self.options.fallback and placement.reasons:
+        rest = {node: why for node, why in placement.reasons.items() if node.op.type != ONNXIFI}
+        if self.engines and not self.options.fallback and rest:
             raise UnsupportedNetError(
                 f"run all of the net on {self.engines[0].name}",
-                [OperatorError(why, node.op.place) for node, why in placement.reasons.items()],
+                [OperatorError(why, node.op.place) for node, why in rest.items()],
                 "Allow fallback, and these operators run natively.",
             )
         constants = {**self.constants, **placement.constants}
@@ -113,10 +117,15 @@ class Program:
         for region in placement.regions:
             if region.engine == NATIVE:
                 nodes += region.graph.nodes
+                functions |= {
+                    node: partial(run_onnxifi, options=self.options)
+                    for node in region.graph.nodes
+                    if node.op.type == ONNXIFI
+                }
             else:
                 inputs, function = self._kernel_for(region, placement, constants)
                 outputs = region.graph.outputs
-                op = Op(make_op("Onnxifi", inputs, outputs), region.graph.nodes[0].op.index)
+                op = Op(make_op(ONNXIFI, inputs, outputs), region.graph.nodes[0].op.index)
                 nodes.append(Node(op, inputs, outputs))
                 functions[nodes[-1]] = function
         graph = Graph(tuple(nodes), placement.graph.outputs)
