@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -160,6 +160,13 @@ class Op:
             except text_format.ParseError as error:
                 raise InvalidError(f"argument {name!r} is not a net: {error!r}") from None
         return self._nets[name]
+
+    def nested_ops(self) -> Iterator[Op]:
+        """The operators of its nested nets, at every depth."""
+        for net in tuple(self._nets.values()):
+            for op in net.ops:
+                yield op
+                yield from op.nested_ops()
 
     def _nest(self, name: str, proto: NetDef) -> None:
         limits.NESTING.check(len(self._path) + 1, "nets are nested")

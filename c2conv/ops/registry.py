@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
@@ -19,7 +19,7 @@ Inputs: TypeAlias = Sequence[TensorType | None]
 DemandRule: TypeAlias = Callable[[Op, Demand, Inputs], Sequence[Demand | None]]
 """From what readers demand of an operator's first output, what it demands of its inputs."""
 
-Closure: TypeAlias = Callable[[Op, Container[str]], Op]
+Closure: TypeAlias = Callable[[Op, Set[str]], Op]
 """From the blobs that exist before an operator, the operator listing all that its nets touch."""
 
 EVERY_INPUT = range(1 << 31)

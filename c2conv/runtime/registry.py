@@ -26,7 +26,7 @@ class Kernel(Rule):
 
     def is_pure(self, op: Op) -> bool:
         """Whether equal inputs give equal outputs, and nothing else happens."""
-        return not (self.stateful or self.is_random(op))
+        return not any(rule.stateful or rule.is_random(o) for rule, o in _with_nested(self, op))
 
 
 KERNELS: Registry[Kernel] = Registry("native kernel", "c2conv.runtime.kernels")
@@ -67,4 +67,9 @@ def kernel(
 
 def has_effect(op: Op) -> bool:
     rule = KERNELS.get(op)
-    return rule is not None and rule.stateful
+    return rule is not None and any(each.stateful for each, _ in _with_nested(rule, op))
+
+
+def _with_nested(rule: Kernel, op: Op) -> list[tuple[Kernel, Op]]:
+    nested = [(KERNELS.get(inner), inner) for inner in op.nested_ops()]
+    return [(rule, op), *((each, inner) for each, inner in nested if each)]

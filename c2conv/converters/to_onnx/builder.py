@@ -9,7 +9,7 @@ import numpy as np
 from c2conv.converters.to_onnx.emitter import Emitter
 from c2conv.converters.to_onnx.values import Extent, Size, Value, onnx_dtype
 from c2conv.netdef.blobs import INT64, DType
-from c2conv.netdef.net import Net
+from c2conv.netdef.net import Net, Op
 from c2conv.ops import dims
 from c2conv.ops.types import TensorType
 
@@ -25,6 +25,8 @@ class Builder(Emitter):
         """The types of the current operator's outputs, from its shape rule."""
         self.needed: Sequence[bool] = ()
         """Which of the current operator's outputs something reads."""
+        self.origins: dict[object, tuple[Op, Sequence[Value]]] = {}
+        """For a blob's `Value.onnx`, the operator that made it and its inputs, for fusing."""
 
     def needs(self, index: int) -> bool:
         return index < len(self.needed) and self.needed[index]

@@ -127,6 +127,8 @@ class Conversion:
                 unnamed.remove(value.onnx)
                 value.onnx.name = self._builder.value_names.fresh(blob)
                 self._builder.typed(value, tensor)
+                origin = node.op, [scope.value(source) for source in node.inputs]
+                self._builder.origins.setdefault(value.onnx, origin)
             scope.types[name] = tensor
             scope.values[name] = Value(value.onnx, tensor.dtype, tensor, value.transposes)
 
