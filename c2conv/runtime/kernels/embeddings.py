@@ -1,0 +1,129 @@
+"""Kernels for embedding lookups."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import FLOAT32, INT32, INT64, UINT8, Array
+from c2conv.netdef.net import Op
+from c2conv.ops import embeddings
+from c2conv.ops.embeddings import LOOKUPS, PRUNED
+from c2conv.ops.rowwise import FusedRow
+from c2conv.runtime.context import Context
+from c2conv.runtime.kernels import ragged
+from c2conv.runtime.registry import kernel
+
+_NO_WEIGHTS = np.empty(0, FLOAT32)
+
+
+@cache
+def _loops() -> ModuleType:
+    from c2conv.runtime.compiled import embeddings
+
+    return embeddings
+
+
+def sum_bags(
+    sums: Array,
+    table: Array,
+    indices: Array,
+    lengths: Array,
+    weights: Array | None = None,
+    fused: FusedRow | None = None,
+    scales: Array | None = None,
+) -> Array:
+    """Fill `sums`. The loop checks indices and lengths; the caller has checked all shapes."""
+    contiguous = np.ascontiguousarray
+    rows = contiguous(table if table.ndim == 2 else ragged.as_matrix(table)).view(UINT8)
+    loop = _loops().bag_summer(
+        fused.bits if fused else 8 * table.itemsize, indices.dtype, lengths.dtype
+    )
+    if not loop(
+        rows,
+        rows if scales is None else contiguous(scales).view(UINT8),
+        contiguous(indices),
+        contiguous(lengths),
+        _NO_WEIGHTS if weights is None else contiguous(weights),
+        sums if sums.ndim == 2 else ragged.as_matrix(sums),
+    ):
+        ragged.check_lengths(lengths, len(indices))
+        ragged.check_indices(indices, len(table))
+        raise InvalidError("its indices or lengths changed while it ran")
+    return sums
+
+
+def divide_by_lengths(sums: Array, lengths: Array) -> Array:
+    counts = np.maximum(lengths, 1).astype(FLOAT32)
+    return np.divide(sums, counts.reshape(-1, *[1] * (sums.ndim - 1)), out=sums)
+
+
+def _without_pruned(
+    indices: Array, lengths: Array, mapping: Array, weights: Array | None
+) -> tuple[Array, Array, Array | None]:
+    ragged.check_indices(indices, len(mapping))
+    rows = mapping[indices]
+    is_kept = rows != PRUNED
+    bags = ragged.segment_ids(lengths, len(indices))[is_kept]
+    return (
+        rows[is_kept].astype(indices.dtype),
+        np.bincount(bags, minlength=len(lengths)).astype(INT32),
+        None if weights is None else weights[is_kept],
+    )
+
+
+@kernel(*LOOKUPS, beats_engines=True)
+def lookup(ctx: Context, op: Op, *inputs: Array) -> Array:
+    how = LOOKUPS[op.type]
+    table, weights, indices, lengths, scales, mapping = operands = how.operands(inputs)
+    sums = ctx.output(how.result_shape(operands), FLOAT32)
+    if how.positional and weights is not None:
+        positions = ragged.positions(lengths, len(indices))
+        if lengths.max(initial=0) > len(weights):
+            raise InvalidError(
+                f"a bag has {lengths.max()} items, but there are {len(weights)} weights"
+            )
+        weights = weights[positions]
+    # The mapping [0] stands for a table that was not pruned.
+    if mapping is not None and (len(mapping) != 1 or mapping[0] != 0):
+        indices, lengths, weights = _without_pruned(indices, lengths, mapping, weights)
+    sum_bags(sums, table, indices, lengths, weights, how.fused, scales)
+    return divide_by_lengths(sums, operands.lengths) if how.mean else sums
+
+
+@kernel("SparseLengthsSumSparseLookup", beats_engines=True)
+def remap(
+    ctx: Context,
+    op: Op,
+    indices: Array,
+    lengths: Array,
+    mapping: Array,
+    weights: Array | None = None,
+) -> list[Array]:
+    embeddings.remap(op, indices, lengths, mapping, weights)
+    return [
+        kept for kept in _without_pruned(indices, lengths, mapping, weights) if kept is not None
+    ]
+
+
+@kernel("TTSparseLengthsSum")
+def tensor_train(
+    ctx: Context, op: Op, first: Array, second: Array, third: Array, indices: Array, lengths: Array
+) -> list[Array]:
+    result = embeddings.tensor_train(op, first, second, third, indices, lengths)[0]
+    factors, ranks = op.get_ints("factor_i", (1, 1, 1)), op.get_ints("ranks", (1, 1, 1, 1))
+    ragged.check_indices(indices, math.prod(factors))
+    digits = np.unravel_index(indices, factors, order="F")
+    products = [np.ones((len(indices), 1, 1), FLOAT32)]
+    for i, core in enumerate((first, second, third)):
+        product = products[-1] @ core.reshape(factors[i], ranks[i], -1)[digits[i]]
+        rows = math.prod(product.shape[1:]) // ranks[i + 1]
+        products.append(product.reshape(len(indices), rows, ranks[i + 1]))
+    sums = sum_bags(
+        ctx.output(result.shape, FLOAT32), products[3], np.arange(len(indices)), lengths
+    )
+    return [sums, products[1], products[2], np.stack(digits, axis=1).astype(INT64)]

@@ -1,0 +1,99 @@
+"""Checks and index arithmetic that the kernels on ragged data share."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from c2conv import limits
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import Array, DType
+from c2conv.ops.types import TensorType
+from c2conv.runtime.context import Context
+
+
+def check_indices(indices: Array, count: int, what: str = "index") -> None:
+    if indices.size and (indices.min() < 0 or indices.max() >= count):
+        position = int(np.argmax((indices < 0) | (indices >= count)))
+        raise InvalidError(
+            f"{what} {indices.flat[position]}, at position {position}, is out of range: "
+            f"it must be at least 0 and below {count}"
+        )
+
+
+def check_lengths(lengths: Array, total: int | None = None) -> None:
+    """Lengths must add up to `total`. With none, they size an output, so a limit bounds them."""
+    if lengths.size and lengths.min() < 0:
+        raise InvalidError(f"a length must not be negative, and one is {lengths.min()}")
+    found = int(lengths.sum(dtype=np.float64))  # int64 could wrap around to the right total
+    if total is None:
+        limits.FILL_BYTES.check(8 * found, "the lengths ask for")
+    elif found != total:
+        raise InvalidError(f"the lengths add up to {found}, but there are {total} items")
+
+
+def starts_of(lengths: Array) -> Array:
+    return np.cumsum(lengths, dtype=np.int64) - lengths
+
+
+def segment_ids(lengths: Array, total: int | None = None) -> Array:
+    """The segment of each item."""
+    check_lengths(lengths, total)
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def positions(lengths: Array, total: int | None = None) -> Array:
+    """The position of each item in its segment."""
+    ids = segment_ids(lengths, total)
+    return np.arange(len(ids)) - starts_of(lengths)[ids]
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """The indices in some ranges, one range after the other."""
+    return positions(lengths) + np.repeat(starts, lengths)
+
+
+def check_ranges(ranges: Array, size: int) -> None:
+    starts, lengths = ranges[..., 0], ranges[..., 1]
+    is_outside = (starts < 0) | (starts > size) | (lengths > size - starts)
+    if (bad := (lengths < 0) | ((lengths > 0) & is_outside)).any():
+        start, length = ranges[bad][0]
+        raise InvalidError(
+            f"the range of {length} items from {start} is outside the {size} there are"
+        )
+
+
+def count_by_id(ids: Array, count: int | None = None) -> Array:
+    """The length of each segment. With no `count`, the largest id tells it."""
+    count = max(int(ids.max(initial=-1)) + 1, 0) if count is None else count
+    check_indices(ids, count, "segment id")
+    limits.FILL_BYTES.check(8 * count, "the segments ask for")
+    return np.bincount(ids, minlength=count)
+
+
+def check_sorted(ids: Array) -> None:
+    if (ids[1:] < ids[:-1]).any():
+        raise InvalidError("the segment ids must be sorted")
+
+
+def as_matrix(data: Array) -> Array:
+    return data.reshape(len(data), math.prod(data.shape[1:]))
+
+
+def take_rows(data: Array, rows: Array) -> Array:
+    """Rows that are in range. Few inputs can ask for many, so a limit bounds them."""
+    if len(rows) > len(data):
+        limits.FILL_BYTES.check((len(rows) - len(data)) * data[:1].nbytes, "the rows ask for")
+    return np.take(data, rows, axis=0)
+
+
+def zero_of(dtype: DType) -> object:
+    return b"" if dtype.kind == "O" else 0
+
+
+def full(ctx: Context, tensor: TensorType, value: object) -> Array:
+    """An output of a type whose sizes are all known."""
+    y = ctx.filled([int(size or 0) for size in tensor.shape], tensor.dtype)
+    y[...] = value
+    return y

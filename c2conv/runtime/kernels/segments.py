@@ -1,0 +1,57 @@
+"""Kernels for segment reductions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import FLOAT32, Array
+from c2conv.netdef.net import Op
+from c2conv.ops import segments
+from c2conv.ops.segments import REDUCTIONS
+from c2conv.runtime.context import Context
+from c2conv.runtime.kernels import ragged
+from c2conv.runtime.kernels.embeddings import divide_by_lengths, sum_bags
+from c2conv.runtime.registry import kernel
+
+
+def _sorted_lengths(ids: Array) -> Array:
+    if len(ids) and (ids[0] != 0 or not np.isin(np.diff(ids), (0, 1)).all()):
+        raise InvalidError("the segment ids must be sorted, start at 0 and skip none")
+    return np.bincount(ids)
+
+
+def _maxima(y: Array, data: Array, lengths: Array) -> Array:
+    """An empty segment gives 0."""
+    ragged.check_lengths(lengths, len(data))
+    y[...] = 0
+    is_used = lengths > 0
+    y[is_used] = np.maximum.reduceat(data, ragged.starts_of(lengths)[is_used], axis=0)
+    return y
+
+
+@kernel(*REDUCTIONS, beats_engines=True)
+def reduce(ctx: Context, op: Op, *inputs: Array) -> Array:
+    how = REDUCTIONS[op.type]
+    segments.reduced(op, *inputs)
+    data, weights, indices, marks = how.operands(inputs)
+    indices = np.arange(len(data)) if indices is None else indices
+    if how.marks == "unsorted":
+        lengths = ragged.count_by_id(marks, segments.stated_segments(op))
+        order = np.argsort(marks, kind="stable")
+        indices, weights = indices[order], None if weights is None else weights[order]
+        y = ctx.filled((len(lengths), *data.shape[1:]), FLOAT32)
+    else:
+        lengths = marks if how.marks == "lengths" else _sorted_lengths(marks)
+        y = ctx.output((len(lengths), *data.shape[1:]), FLOAT32)
+
+    if how.reducer == "Max":
+        return _maxima(y, data, lengths)
+    is_logarithmic = how.reducer.startswith("Log")
+    if is_logarithmic:
+        peaks = _maxima(ctx.scratch(y.shape, FLOAT32), data, lengths)
+        data = np.exp(data - peaks[marks])
+    sum_bags(y, data, indices, lengths, weights)
+    if "Mean" in how.reducer:
+        divide_by_lengths(y, lengths)
+    return np.add(np.log(y), peaks, out=y) if is_logarithmic else y
