@@ -7,7 +7,6 @@ from tests.support.recipes import (
     i64,
     integers,
     single,
-    strings,
 )
 
 
