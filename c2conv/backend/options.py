@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ from dataclasses import dataclass
 from c2conv.backend.engine import Engine
 from c2conv.errors import EngineError
 
-BACKENDS = ("auto", "native", "onnxruntime", "tvm")
+BACKENDS = ("auto", "native", "onnxruntime", "tuned", "tvm")
+TUNE_SECONDS = 40.0
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Options:
     keep_native: Collection[str | int] = ()
     min_region_size: int = 1
     tf32: bool = False
+    tune_seconds: float = TUNE_SECONDS
 
     def __post_init__(self) -> None:
         if self.backend not in BACKENDS:
@@ -29,6 +32,8 @@ class Options:
             raise EngineError(f"there is no device {self.device!r}. Use cpu, cuda or cuda:1")
         if self.threads is not None and not (isinstance(self.threads, int) and self.threads > 0):
             raise EngineError(f"threads must be a positive number or None, not {self.threads!r}")
+        if not (isinstance(self.tune_seconds, int | float) and 0 <= self.tune_seconds < math.inf):
+            raise EngineError(f"tune_seconds must be 0 or more, not {self.tune_seconds!r}")
         if self.backend == "native" and self.gpu is not None:
             raise EngineError("native kernels run only on the CPU. Use the backend auto for CUDA")
         if self.backend in ("tvm", "tuned") and self.gpu is not None:
@@ -49,6 +54,10 @@ class Options:
         """In order of preference. Raises EngineError where one is not installed."""
         if self.backend == "native":
             return ()
+        if self.backend == "tuned":
+            from c2conv.backend.tuning import Tuner
+
+            return (Tuner(self),)
         if self.backend == "tvm":
             from c2conv.backend.tvm.engine import TvmEngine
 

@@ -40,9 +40,14 @@ class OrtEngine:
     needs_static_shapes = False
 
     def __init__(
-        self, threads: int | None = None, gpu: int | None = None, tf32: bool = False
+        self,
+        threads: int | None = None,
+        gpu: int | None = None,
+        tf32: bool = False,
+        spin_after_run: bool = True,
     ) -> None:
         runtime()
+        self._spin_after_run = spin_after_run
         self._threads = threads
 
     def rejects(self, nodes: Sequence[ir.Node]) -> str | None:
@@ -61,18 +66,26 @@ class OrtEngine:
         return None
 
     def compile(self, model: ir.Model) -> Compiled:
-        return Session(model, self._threads, [CPU_PROVIDER])
+        return Session(model, self._threads, [CPU_PROVIDER], self._spin_after_run)
 
 
 class Session:
     """A compiled model."""
 
-    def __init__(self, model: ir.Model, threads: int | None, providers: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        threads: int | None,
+        providers: Sequence[Any],
+        spin_after_run: bool = True,
+    ) -> None:
         ort = runtime()
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = threads or 0
         options.log_severity_level = _FATAL_ONLY
+        if not spin_after_run:
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         # Weights go in as arrays: no copy through protobuf, and no limit of 2 GB.
         proto, weights = split_weights(model)
         proto.graph.initializer.extend(

@@ -7,7 +7,7 @@ from typing import Any
 
 from c2conv.backend.feeds import Feeds, Outputs
 from c2conv.backend.loading import WeightSource, load_model
-from c2conv.backend.options import Options
+from c2conv.backend.options import TUNE_SECONDS, Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
 from c2conv.backend.value_info import ValueInfo
 from c2conv.errors import ModelError
@@ -27,13 +27,14 @@ def prepare(
     keep_native: Collection[str | int] = (),
     min_region_size: int = 1,
     tf32: bool = False,
+    tune_seconds: float = TUNE_SECONDS,
 ) -> PreparedModel:
     """Load a model, to run it many times. Engines compile at the first run.
 
     Args:
         model: A Caffe2 net or an ONNX model, as a message, a file's bytes or a path; or a folder.
         init_net: The net that fills a Caffe2 model's weights; or arrays by name.
-        backend: "auto", "native" or "onnxruntime".
+        backend: "auto", "native", "onnxruntime", "tvm", or "tuned", which times them.
         device: "cpu", "cuda" or "cuda:1".
         threads: How many threads one run may use; all cores by default.
         fallback: Whether what the engine cannot take runs natively, or is an error.
@@ -42,8 +43,11 @@ def prepare(
         keep_native: Operator types, or positions in the net, to keep off the engine.
         min_region_size: A region of fewer operators runs natively.
         tf32: Let CUDA multiply in TF32, which is faster and has 10 bits of precision.
+        tune_seconds: How long "tuned" may spend on trying other schedules.
     """
-    options = Options(backend, device, threads, fallback, keep_native, min_region_size, tf32)
+    options = Options(
+        backend, device, threads, fallback, keep_native, min_region_size, tf32, tune_seconds
+    )
     if is_onnx(model):
         if init_net is not None or value_info:
             raise ModelError(

@@ -14,7 +14,7 @@ from c2conv.backend.onnxifi_kernel import run_onnxifi
 from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE, Region
 from c2conv.backend.placement import Placement, place
-from c2conv.backend.regions import CompiledRegion
+from c2conv.backend.regions import CompiledRegion, RegionRunner
 from c2conv.errors import InvalidError, OperatorError, UnsupportedNetError
 from c2conv.netdef.blobs import Blob
 from c2conv.netdef.build import make_op
@@ -138,6 +138,8 @@ class Program:
             later = Program(region.graph, constants, self.engines, self.options)
             return later.inputs, later.as_kernel
         engine = next(engine for engine in self.engines if engine.name == region.engine)
+        if isinstance(engine, RegionRunner):
+            return engine.kernel_for(region.graph, placement.types)
         compiled = CompiledRegion(region.graph, placement.types, engine, self.options.fallback)
         return compiled.inputs, compiled
 

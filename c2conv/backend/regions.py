@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from c2conv import progress
 from c2conv.backend.cache import BoundedCache
@@ -17,7 +17,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops.inference import infer
 from c2conv.ops.types import TensorType
 from c2conv.runtime.context import Context
-from c2conv.runtime.executor import Executor, evaluate
+from c2conv.runtime.executor import Executor, KernelFunction, evaluate
 from c2conv.runtime.registry import KERNELS
 
 if TYPE_CHECKING:
@@ -32,6 +32,16 @@ def export_region(graph: Graph, types: Mapping[str, TensorType]) -> ir.Model:
 
     sources = {name: types[name] for name in graph.sources}
     return Conversion(graph, sources, DEFAULT_OPSET, evaluate).model("region")
+
+
+@runtime_checkable
+class RegionRunner(Protocol):
+    """An engine that wants a region's operators, and not only their ONNX form."""
+
+    def kernel_for(
+        self, graph: Graph, types: Mapping[str, TensorType]
+    ) -> tuple[tuple[str, ...], KernelFunction]:
+        """The values that the kernel takes, and the kernel."""
 
 
 class CompiledRegion:

@@ -66,6 +66,13 @@ def host_cpu() -> Cpu:
     raise EngineError("the tvm backend needs x86-64 with SSE4.2, or AArch64; use backend='auto'")
 
 
+def host_model() -> str:
+    """Tells processors apart that share an instruction set, and differ in speed."""
+    from llvmlite import binding
+
+    return f"{binding.get_host_cpu_name()} {' '.join(sorted(_host()[1]))}"
+
+
 @functools.cache
 def _host() -> tuple[str, frozenset[str]]:
     from llvmlite import binding

@@ -39,7 +39,7 @@ def _planar_windows(node: Node, taps: tuple[int, ...]) -> Windows:
 
 class Lowering:
     def __init__(self, graph: Graph, cpu: Cpu, threads: int, choices: Mapping[str, int]) -> None:
-        self._graph, self._cpu = graph, cpu
+        self.graph, self.cpu = graph, cpu
         self._values = values = Values(graph, cpu)
         self._done: set[Node] = set()
         self.plan = values.plan
@@ -86,13 +86,13 @@ class Lowering:
         return tail
 
     def _has_constant_operands(self, node: Node) -> bool:
-        constant = all(name in self._graph.constants for name in node.inputs[1:] if name)
-        return constant and self._graph.types[node.inputs[0]].dtype == "float32"
+        constant = all(name in self.graph.constants for name in node.inputs[1:] if name)
+        return constant and self.graph.types[node.inputs[0]].dtype == "float32"
 
     def _view(self, node: Node) -> None:
         values, types, source, result = (
             self._values,
-            self._graph.types,
+            self.graph.types,
             node.inputs[0],
             node.outputs[0],
         )
@@ -106,7 +106,7 @@ class Lowering:
             values.plains[result] = values.plain(source)
 
     def _loops(self, node: Node) -> None:
-        graph, first = self._graph, Call.of(node, self._graph)
+        graph, first = self.graph, Call.of(node, self.graph)
         operands, rest = first.operands(node), []
         while len(node.outputs) == 1 and (reader := graph.only_reader(node.outputs[0])):
             result = node.outputs[0]
@@ -139,7 +139,7 @@ class Lowering:
             if (terms := terms_of(values, node, name)) is not None:
                 source, tail = values.image(name), self._tail(node, terms)
                 finish, result = tail.epilogue(values), values.create(tail.output)
-                vectors = self._cpu.vectors(result.channels)
+                vectors = self.cpu.vectors(result.channels)
                 kernel = Pointwise(
                     result.pixels, vectors, source.pitch, result.pitch, finish.stages
                 )
@@ -148,7 +148,7 @@ class Lowering:
         return False
 
     def _conv(self, node: Node) -> bool:
-        values, constants, name = self._values, self._graph.constants, node.inputs[0]
+        values, constants, name = self._values, self.graph.constants, node.inputs[0]
         if not (values.can_be_image(name) and self._has_constant_operands(node)):
             return False
         weights, groups = constants[node.inputs[1]], node.attributes.get("group", 1)
@@ -162,7 +162,7 @@ class Lowering:
         elif (
             groups == 1 and not values.is_image(name) and weights.shape[1] <= _MOST_PLANAR_CHANNELS
         ):
-            address, size = values.plain(name), geometry(self._graph.types[name].shape)[1]
+            address, size = values.plain(name), geometry(self.graph.types[name].shape)[1]
             finish = tail.epilogue(values)
             self.convolutions.planar(
                 address, size, weights, windows, values.create(tail.output), finish
@@ -175,7 +175,7 @@ class Lowering:
         return True
 
     def _product(self, node: Node) -> bool:
-        values, graph, output = self._values, self._graph, node.outputs[0]
+        values, graph, output = self._values, self.graph, node.outputs[0]
         shape = graph.types[output].shape
         if not self._has_constant_operands(node) or node.attributes.get("transA"):
             return False
@@ -202,7 +202,7 @@ class Lowering:
 
     def _pool(self, node: Node) -> bool:
         name = node.inputs[0]
-        shape = self._graph.types[name].shape
+        shape = self.graph.types[name].shape
         if not self._values.can_be_image(name) or len(shape) < 3:
             return False
         windows = _planar_windows(node, node.attributes.get("kernel_shape", shape[2:]))
@@ -229,13 +229,13 @@ class Lowering:
         packed = []
         if weights is not None:
             packed = [
-                self.plan.constant(pack_panels(weights.transpose(1, 2, 0), 1, self._cpu.lanes))
+                self.plan.constant(pack_panels(weights.transpose(1, 2, 0), 1, self.cpu.lanes))
             ]
         finish, result = tail.epilogue(self._values), self._values.create(tail.output)
         taps, strides, dilations = ((a, b) for a, b in windows[:3])
         top, left, bottom, right = windows.pads
         # Pools hold a register for each column that they read, and convolutions for each result.
-        spare = self._cpu.registers - 4 - windows.reach(1)
+        spare = self.cpu.registers - 4 - windows.reach(1)
         longest = max(1, min(8, spare if packed else spare // strides[1]))
         run = ceil_div(result.size[1], ceil_div(result.size[1], longest))
         kernel = Window(
@@ -247,7 +247,7 @@ class Lowering:
             strides,
             dilations,
             (top, left, bottom, right),
-            self._cpu.vectors(source.channels),
+            self.cpu.vectors(source.channels),
             source.pitch,
             result.pitch,
             run,
@@ -257,7 +257,7 @@ class Lowering:
 
     def _lrn(self, node: Node) -> bool:
         values, get = self._values, node.attributes.get
-        if not values.can_be_image(node.inputs[0]) or not 0 < get("size", 0) <= 2 * self._cpu.lanes:
+        if not values.can_be_image(node.inputs[0]) or not 0 < get("size", 0) <= 2 * self.cpu.lanes:
             return False
         source, tail = values.image(node.inputs[0]), self._tail(node)
         finish, result = tail.epilogue(values), values.create(tail.output)
@@ -279,7 +279,7 @@ class Lowering:
         values = self._values
         if not (values.is_image(node.inputs[0]) and self._has_constant_operands(node)):
             return False
-        scale, bias = (self._graph.constants[name] for name in node.inputs[1:])
+        scale, bias = (self.graph.constants[name] for name in node.inputs[1:])
         source, tail = (
             values.image(node.inputs[0]),
             self._tail(node, [("mul", scale), ("add", bias)]),
@@ -288,7 +288,7 @@ class Lowering:
         kernel = InstanceNorm(
             source.count,
             *source.size,
-            self._cpu.vectors(source.channels),
+            self.cpu.vectors(source.channels),
             source.pitch,
             result.pitch,
             node.attributes.get("epsilon", 1e-5),
@@ -304,7 +304,7 @@ class Lowering:
         ):
             return False
         if not values.is_aligned(node.inputs):
-            if self._graph.types[output].shape[1] > _MOST_PICKED_CHANNELS:
+            if self.graph.types[output].shape[1] > _MOST_PICKED_CHANNELS:
                 return False
             values.picks[output] = [pair for part in node.inputs for pair in values.channels(part)]
             return True
@@ -320,16 +320,16 @@ class Lowering:
         return (
             self._values.is_image(name)
             and self._values.joins_channels(name, node.attributes.get("axis", 0))
-            and max(self._graph.types[n].size // self._graph.types[name].size for n in node.outputs)
+            and max(self.graph.types[n].size // self.graph.types[name].size for n in node.outputs)
             <= 1
-            and self._graph.types[name].shape[1] <= _MOST_PICKED_CHANNELS
+            and self.graph.types[name].shape[1] <= _MOST_PICKED_CHANNELS
         )
 
     def _split(self, node: Node) -> bool:
         if not self._picks_channels(node):
             return False
         channels = self._values.channels(node.inputs[0])
-        ends = list(itertools.accumulate(self._graph.types[name].shape[1] for name in node.outputs))
+        ends = list(itertools.accumulate(self.graph.types[name].shape[1] for name in node.outputs))
         if ends[-1] != len(channels):
             return False
         for name, start, end in zip(node.outputs, [0, *ends], ends):
@@ -337,7 +337,7 @@ class Lowering:
         return True
 
     def _gather(self, node: Node) -> bool:
-        indices = self._graph.constants.get(node.inputs[1])
+        indices = self.graph.constants.get(node.inputs[1])
         if indices is None or indices.ndim != 1 or not self._picks_channels(node):
             return False
         channels = self._values.channels(node.inputs[0])
@@ -353,7 +353,7 @@ class Lowering:
         if order == (0, 2, 3, 1) and values.is_image(name):
             values.interleaved[output] = values.image(name)
         elif order == (0, 3, 1, 2) and values.can_be_image(name):
-            count, size, channels = geometry(self._graph.types[output].shape)
+            count, size, channels = geometry(self.graph.types[output].shape)
             if image := values.interleaved.get(name):
                 values.images[output] = replace(image, count=count, size=size)
             else:

@@ -1,0 +1,40 @@
+"""Turns a lowered graph into a program: compiled kernels, and a place for every buffer."""
+
+from __future__ import annotations
+
+from c2conv import progress
+from c2conv.backend.tvm.codegen import code_for
+from c2conv.backend.tvm.lowering.nodes import Lowering
+from c2conv.backend.tvm.lowering.plan import Address
+from c2conv.backend.tvm.program import Location, Program, pages
+
+
+def assemble(lowering: Lowering) -> Program:
+    graph, plan = lowering.graph, lowering.plan
+    arena_bytes, constants = plan.place_arena(), pages(plan.place_constants())
+    for buffer in plan.buffers:
+        if (data := buffer.data) is not None:
+            target = constants[buffer.offset :][: data.nbytes]
+            target.view(data.dtype).reshape(data.shape)[...] = data
+
+    # By repr, because equality would mix up 0.0 with -0.0.
+    kernels = {repr(step.kernel): step.kernel for step in plan.steps}
+    numbers = {text: number for number, text in enumerate(kernels)}
+    codes = []
+    with progress.task("Compiling kernels", len(kernels)) as advance:
+        for kernel in kernels.values():
+            codes.append(code_for(kernel, lowering.cpu))
+            advance(1)
+    return Program(
+        lowering.cpu,
+        codes,
+        [(numbers[repr(kernel)], [*map(_locate, arguments)]) for kernel, arguments in plan.steps],
+        [(graph.types[name], _locate(at)) for name, at in zip(graph.inputs, lowering.inputs)],
+        [(graph.types[name], _locate(at)) for name, at in zip(graph.outputs, lowering.outputs)],
+        arena_bytes,
+        constants,
+    )
+
+
+def _locate(address: Address) -> Location:
+    return Location(address.buffer.data is not None, address.buffer.offset + address.offset)

@@ -1,0 +1,90 @@
+"""Times each layer's runner-up schedules against its first.
+
+A round gives every layer its next schedule at once and runs the whole graph, so each layer is
+timed with the caches as its neighbours leave them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from c2conv.backend.timing import Budget
+from c2conv.backend.tvm.assembly import assemble
+from c2conv.backend.tvm.codegen import code_for
+from c2conv.backend.tvm.cpu import Cpu
+from c2conv.backend.tvm.graph import Graph
+from c2conv.backend.tvm.lowering.nodes import Lowering
+from c2conv.backend.tvm.program import Executable
+from c2conv.netdef.blobs import Array
+
+_LEAST_SHARE = 0.003  # of the graph's time, for a layer to be worth more compiling
+_LEAST_GAIN = 0.97
+_ROUND_SECONDS = 0.8
+_FEWEST_RUNS, _MOST_RUNS = 3, 40
+
+
+class _Variant:
+    def __init__(self, lowering: Lowering, threads: int) -> None:
+        self._steps = lowering.convolutions.steps
+        self._executable = Executable(assemble(lowering), threads)
+
+    def time(self, inputs: list[Array]) -> Array:
+        return np.array(self._executable.time_steps(inputs))
+
+    def by_layer(self, seconds: Array) -> dict[str, float]:
+        return {layer: float(seconds[steps].sum()) for layer, steps in self._steps.items()}
+
+
+def search(graph: Graph, cpu: Cpu, threads: int, budget: Budget) -> dict[str, int]:
+    """For each layer that has a clearly faster schedule than its first, that schedule's rank."""
+    lowering = Lowering(graph, cpu, threads, {})
+    options = lowering.convolutions.options
+    if max(options.values(), default=0) < 2:
+        return {}
+    first, inputs = _Variant(lowering, threads), _inputs(graph)
+    del lowering  # which holds a copy of the weights
+    best: dict[str, tuple[float, int]] = {}
+    with budget.share("Timing schedules") as has_time:
+        seconds = np.minimum(first.time(inputs), first.time(inputs))
+        heavy = [
+            layer
+            for layer, cost in first.by_layer(seconds).items()
+            if cost > _LEAST_SHARE * seconds.sum()
+        ]
+        for rank in itertools.count(1):
+            layers = [layer for layer in heavy if rank < options[layer]]
+            if not (layers and has_time()):
+                break
+            lowering = Lowering(graph, cpu, threads, dict.fromkeys(layers, rank))
+            if not all(has_time() and code_for(step.kernel, cpu) for step in lowering.plan.steps):
+                break
+            ratios = _compare(_Variant(lowering, threads), first, inputs)
+            for layer in layers:
+                best[layer] = min(best.get(layer, (_LEAST_GAIN, 0)), (ratios[layer], rank))
+    return {layer: rank for layer, (_, rank) in best.items() if rank}
+
+
+def _inputs(graph: Graph) -> list[Array]:
+    """The time of a layer does not depend on its values. Integers are 0, which is a valid index."""
+    random = np.random.default_rng(0)
+    return [
+        np.asarray(random.random(shape), dtype)
+        for shape, dtype in map(graph.types.__getitem__, graph.inputs)
+    ]
+
+
+def _compare(challenger: _Variant, first: _Variant, inputs: list[Array]) -> Mapping[str, float]:
+    """The two take turns, and the median ratio counts, so that a busy machine hits both alike."""
+    challenger.time(inputs)
+    turns: list[tuple[dict[str, float], ...]] = []
+    end = time.perf_counter() + _ROUND_SECONDS
+    while len(turns) < _FEWEST_RUNS or (len(turns) < _MOST_RUNS and time.perf_counter() < end):
+        turns.append(tuple(v.by_layer(v.time(inputs)) for v in (challenger, first)))
+    return {
+        layer: float(np.median([new[layer] / old[layer] for new, old in turns]))
+        for layer in turns[0][1]
+    }
