@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from c2conv.backend.prepared import PreparedModel as PreparedModel
     from c2conv.backend.preparing import prepare as prepare
     from c2conv.backend.preparing import run_model as run_model
+    from c2conv.backend.standardizing import standardize as standardize
     from c2conv.converters.to_onnx.registry import export_rule as export_rule
     from c2conv.errors import Error as Error
     from c2conv.errors import ModelWarning as ModelWarning
@@ -41,6 +42,7 @@ _MODULES = {
     "onnxifi": "backend.onnxifying",
     "prepare": "backend.preparing",
     "run_model": "backend.preparing",
+    "standardize": "backend.standardizing",
 }
 __all__ = list(_MODULES)
 

@@ -11,6 +11,7 @@ from c2conv import progress
 from c2conv.backend.loading import WeightSource, load_model
 from c2conv.backend.model import Model
 from c2conv.backend.value_info import ValueInfo
+from c2conv.converters.to_onnx.custom import CustomConversion
 from c2conv.converters.to_onnx.driver import Conversion
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.formats.nets import NetSource
@@ -25,6 +26,7 @@ def caffe2_to_onnx(
     opset: int | None = None,
     *,
     outputs: Sequence[str] | None = None,
+    allow_custom_ops: bool = False,
 ) -> onnx.ModelProto:
     """Convert a Caffe2 model to standard ONNX.
 
@@ -35,15 +37,21 @@ def caffe2_to_onnx(
             Inputs that are left out get their types from how the net uses them.
         opset: The ONNX opset, 18 by default.
         outputs: The blobs to return, in the place of the net's own outputs.
+        allow_custom_ops: Keep operators that have no ONNX form as nodes of the domain "c2conv",
+            which only c2conv runs.
     """
-    return ir.to_proto(export_model(load_model(predict_net, init_net, value_info, outputs), opset))
+    model = load_model(predict_net, init_net, value_info, outputs)
+    return ir.to_proto(export_model(model, opset, allow_custom_ops=allow_custom_ops))
 
 
-def export_model(model: Model, opset: int | None = None, name: str | None = None) -> ir.Model:
+def export_model(
+    model: Model, opset: int | None = None, name: str | None = None, allow_custom_ops: bool = False
+) -> ir.Model:
     graph = model.graph.pruned()
     opset = DEFAULT_OPSET if opset is None else opset
     with progress.task("Converting"):
-        conversion = Conversion(graph, model.source_types, opset, evaluate, model.output_names)
+        convert = CustomConversion if allow_custom_ops else Conversion
+        conversion = convert(graph, model.source_types, opset, evaluate, model.output_names)
         # An unsupported operator is often why an input's type is unknown, so it comes first.
         if not conversion.problems or model.missing_weights:
             model.require_input_types()

@@ -5,10 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 import onnx
+import onnx_ir as ir
 
 from c2conv.backend.loading import load_model
 from c2conv.backend.model import Model
+from c2conv.backend.ort import CPU_PROVIDER, Session
 from c2conv.converters.to_caffe2 import import_model
+from c2conv.converters.to_caffe2.inference import TensorType
+from c2conv.converters.to_caffe2.nodes import numpy_dtype
+from c2conv.errors import EngineError, UnsupportedError
 from c2conv.formats.onnx_reader import OnnxSource, load_onnx
 from c2conv.netdef.schema import NetDef
 
@@ -21,12 +26,29 @@ def onnx_to_caffe2(model: OnnxSource, *, wrap_unsupported: bool = False) -> tupl
     UnsupportedNetError that lists them all; with `wrap_unsupported` they go into Onnxifi
     operators instead, which only c2conv runs.
     """
-    imported = import_model(load_onnx(model), wrap_unsupported)
+    imported = import_model(load_onnx(model), _probe if wrap_unsupported else None)
     return imported.init_net(), imported.predict_net
 
 
 def load_imported(model: onnx.ModelProto, wrap_unsupported: bool) -> Model:
     """A valid ONNX model as a Caffe2 one, whose weights never pass through an init net."""
-    imported = import_model(model, wrap_unsupported)
+    imported = import_model(model, _probe if wrap_unsupported else None)
     loaded = load_model(imported.predict_net, imported.weights, value_info={})
     return replace(loaded, input_reasons=dict.fromkeys(imported.inputs, "it is an ONNX input"))
+
+
+def _probe(model: onnx.ModelProto) -> list[TensorType]:
+    """Ask onnxruntime, which also knows the operators of its own domains."""
+    try:
+        outputs = Session(ir.from_proto(model), 1, [CPU_PROVIDER]).session.get_outputs()
+    except EngineError as error:
+        raise UnsupportedError(str(error)) from None
+    element_types = {f"tensor({k.lower()})": v for k, v in onnx.TensorProto.DataType.items()}
+    return [
+        TensorType(
+            numpy_dtype(element_types[output.type]) if output.type in element_types else None,
+            # It gives no sizes both for a scalar and for an unknown rank.
+            tuple(size if isinstance(size, int) else None for size in output.shape) or None,
+        )
+        for output in outputs
+    ]

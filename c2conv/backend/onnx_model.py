@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
 from c2conv.backend.feeds import as_blob
 from c2conv.backend.model import TensorSpec
 from c2conv.converters.to_caffe2.inference import tensor_type
-from c2conv.converters.to_caffe2.nodes import numpy_dtype
+from c2conv.converters.to_caffe2.nodes import array_of, numpy_dtype
+from c2conv.converters.to_onnx.registry import NEWEST_OPSET
 from c2conv.errors import InputError, ModelError, listed
 from c2conv.netdef.blobs import INT32, INT64
 from c2conv.ops.types import TensorType
@@ -83,6 +85,23 @@ def with_inputs(model: onnx.ModelProto, specs: Collection[TensorSpec]) -> onnx.M
     for sparse in [t for t in graph.sparse_initializer if t.values.name in infos]:
         graph.sparse_initializer.remove(sparse)
     return result
+
+
+def without_weight_inputs(proto: onnx.ModelProto) -> ir.Model:
+    """The model with no initializer among its inputs, so that an engine may fold them all."""
+    model = ir.from_proto(proto)
+    graph = model.graph
+    values = ir.convenience.create_value_mapping(graph) if proto.graph.sparse_initializer else {}
+    for sparse in proto.graph.sparse_initializer:  # onnx-ir skips these
+        if (value := values.get(sparse.values.name)) is not None:
+            value.const_value = ir.tensor(array_of(sparse), name=value.name)
+            graph.register_initializer(value)
+    for value in [value for value in graph.inputs if value.is_initializer()]:
+        graph.inputs.remove(value)
+    # onnx stamps each model with its newest IR version, which onnxruntime may not know yet.
+    newest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", NEWEST_OPSET)])
+    model.ir_version = min(max(model.ir_version, 4), newest)
+    return model
 
 
 def _copy(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -7,20 +7,23 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 import onnx
-import onnx_ir as ir
 
 from c2conv import progress
 from c2conv.backend.cache import BoundedCache
 from c2conv.backend.feeds import Feeds, Outputs, by_name
 from c2conv.backend.importing import load_imported
 from c2conv.backend.model import TensorSpec
-from c2conv.backend.onnx_model import checked_feed, spec_of, weight_specs, with_inputs
+from c2conv.backend.onnx_model import (
+    checked_feed,
+    spec_of,
+    weight_specs,
+    with_inputs,
+    without_weight_inputs,
+)
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
-from c2conv.converters.to_caffe2.foreign import holds_caffe2_nodes
-from c2conv.converters.to_caffe2.nodes import array_of
+from c2conv.converters.caffe2_nodes import holds_caffe2_nodes
 from c2conv.converters.to_caffe2.values import NeedsShapeError
-from c2conv.converters.to_onnx.registry import NEWEST_OPSET
 from c2conv.errors import EngineError, InputError, UnsupportedNetError, listed, warn
 
 Runner: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
@@ -138,26 +141,9 @@ def _imported(model: onnx.ModelProto, options: Options, wrap: bool) -> Runner:
 
 
 def _whole(proto: onnx.ModelProto, options: Options) -> Runner:
-    model = _for_engine(proto)
+    model = without_weight_inputs(proto)
     names = [value.name or "" for value in model.graph.inputs]
     (engine,) = replace(options, backend="onnxruntime").engines()
     with progress.task(f"Compiling for {engine.name}"):
         compiled = engine.compile(model)
     return lambda feeds: compiled([feeds[name] for name in names])
-
-
-def _for_engine(proto: onnx.ModelProto) -> ir.Model:
-    """No weight is an input of it, so that the engine may fold them all."""
-    model = ir.from_proto(proto)
-    graph = model.graph
-    values = ir.convenience.create_value_mapping(graph) if proto.graph.sparse_initializer else {}
-    for sparse in proto.graph.sparse_initializer:  # onnx-ir skips these
-        if (value := values.get(sparse.values.name)) is not None:
-            value.const_value = ir.tensor(array_of(sparse), name=value.name)
-            graph.register_initializer(value)
-    for value in [value for value in graph.inputs if value.is_initializer()]:
-        graph.inputs.remove(value)
-    # onnx stamps each model with its newest IR version, which onnxruntime may not know yet.
-    newest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", NEWEST_OPSET)])
-    model.ir_version = min(max(model.ir_version, 4), newest)
-    return model

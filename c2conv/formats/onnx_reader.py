@@ -166,13 +166,16 @@ def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
     def declared(names: Iterable[str]) -> list[onnx.ValueInfoProto]:
         return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, []) for name in names]
 
+    outputs = declared(value.name for value in graph.output)
+    skeleton = helper.make_graph(graph.node, "model", declared(inputs), outputs)
     opsets = {opset.domain: opset.version for opset in model.opset_import} or {"": 1}
-    for node in graph.node:
+    for node in skeleton.node:
+        if node.op_type == "ATen":  # else the checker prints a warning to standard output
+            node.domain = "org.pytorch.aten"
         if node.domain not in ("", "ai.onnx"):
             opsets.setdefault(node.domain, 1)
-    outputs = declared(value.name for value in graph.output)
     return helper.make_model(
-        helper.make_graph(graph.node, "model", declared(inputs), outputs),
+        skeleton,
         opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
         functions=model.functions,
     )

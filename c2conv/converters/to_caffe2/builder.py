@@ -114,12 +114,13 @@ class Builder:
         inputs: Sequence[Value],
         outputs: Sequence[TensorType],
         arguments: dict[str, Any],
+        stock: bool = True,
     ) -> list[Value]:
-        """Add any operator."""
+        """Add any operator. One that is not `stock` may use types that Caffe2 lacks."""
         if any(value.members is not None for value in inputs):
             raise UnsupportedError("Caffe2 has no sequences to carry through branches and loops")
         for dtype in [*(v.known_dtype for v in inputs), *(output.dtype for output in outputs)]:
-            if dtype is not None and dtype not in DATA_TYPES:
+            if stock and dtype is not None and dtype not in DATA_TYPES:
                 raise UnsupportedError(f"Caffe2 has no {dtype_name(dtype)} tensors")
         results = [self.variable(*output) for output in outputs]
         step = Step(op_type, inputs, [result.slot for result in results], arguments)

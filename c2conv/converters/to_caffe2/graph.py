@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,12 +12,22 @@ from typing import Any
 import onnx
 
 from c2conv import limits
-from c2conv.converters.to_caffe2 import foreign
+from c2conv.converters.caffe2_nodes import is_caffe2_node
 from c2conv.converters.to_caffe2.builder import Builder
-from c2conv.converters.to_caffe2.inference import TensorType, infer, tensor_type, type_proto
+from c2conv.converters.to_caffe2.foreign import Caffe2Nodes
+from c2conv.converters.to_caffe2.inference import TensorType, infer, tensor_type
 from c2conv.converters.to_caffe2.nodes import Node, array_of, attribute_value, upgraded
+from c2conv.converters.to_caffe2.protos import (
+    has_conversion,
+    names_read,
+    needed_nodes,
+    resolved,
+    schema_of,
+    standard_body,
+)
 from c2conv.converters.to_caffe2.registry import NEWEST_OPSET, find_rule
 from c2conv.converters.to_caffe2.values import Slot, Value
+from c2conv.converters.to_caffe2.wrapping import Probe, wrapped
 from c2conv.converters.to_caffe2.writer import Imported
 from c2conv.errors import (
     InvalidError,
@@ -27,6 +38,8 @@ from c2conv.errors import (
     UnsupportedNetError,
 )
 from c2conv.netdef.blobs import DATA_TYPES, dtype_name
+from c2conv.ops.inference import Evaluator
+from c2conv.ops.registry import Inputs
 
 _ADVICE = (
     "With --wrap-unsupported (wrap_unsupported=True), such nodes go into Onnxifi operators, "
@@ -47,16 +60,30 @@ class _Scope:
     """Problems then belong to the calling node, since the user never wrote this body."""
 
 
-def import_model(model: onnx.ModelProto, wrap_unsupported: bool = False) -> Imported:
-    """Convert a checked model whose tensors are loaded."""
-    return _Importer(model, wrap_unsupported).run()
+def import_model(model: onnx.ModelProto, wrap: Probe | None = None) -> Imported:
+    """Convert a checked model whose tensors are loaded.
+
+    With `wrap`, the nodes that have no Caffe2 form go into Onnxifi operators, if it accepts them.
+    """
+    return _Importer(model, wrap).run()
+
+
+def types_at_caffe2_nodes(model: onnx.ModelProto, evaluate: Evaluator) -> Mapping[str, Inputs]:
+    """The input types of the nodes that are Caffe2 operators, by the nodes' names."""
+    importer = _Importer(model, None, evaluate)
+    with suppress(UnsupportedNetError):  # other nodes need no Caffe2 form, only their types
+        importer.run()
+    return importer.caffe2_nodes.input_types
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, wrap_unsupported: bool) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, wrap: Probe | None, evaluate: Evaluator | None = None
+    ) -> None:
         self._model = model
-        self._wrap = wrap_unsupported
+        self._wrap = wrap
         self._g = Builder()
+        self.caffe2_nodes = Caffe2Nodes(self._g, evaluate)
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._problems: dict[Place | str, OperatorError] = {}
         self._missing: set[Slot] = set()
@@ -128,9 +155,9 @@ class _Importer:
         self, nodes: Sequence[onnx.NodeProto], scope: _Scope, outputs: Sequence[str]
     ) -> list[Value | None]:
         limits.NESTING.check(len(scope.path), "graphs and functions are nested")
-        for index, proto in _needed(nodes, outputs):
+        for index, proto in needed_nodes(nodes, outputs):
             place = Place(proto.op_type, index, proto.output[0], " > ".join(scope.path))
-            node = _resolved(proto, scope.attributes)
+            node = resolved(proto, scope.attributes)
             try:
                 results = self._node(node, scope)
             except OperatorError as error:
@@ -169,14 +196,16 @@ class _Importer:
         self._g.count_node()
         if function := self._functions.get((proto.domain, proto.op_type, proto.overload)):
             return self._call(function, proto, scope, function.attribute_proto, standard=False)
-        if proto.domain in foreign.CAFFE2_DOMAINS:
+        if is_caffe2_node(proto):
             inputs = [value for name in proto.input if (value := _lookup(scope, name))]
-            return foreign.caffe2_operator(self._g, proto, inputs)
-        schema = _schema(proto, scope)
+            return self.caffe2_nodes.add(proto, inputs, scope.opsets)
+        schema = schema_of(proto, scope.opsets)
         if not schema.domain and find_rule(proto.op_type, scope.opsets[""]):
             return self._g.convert(upgraded(self._g, self._decoded(proto, scope)))
         defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
-        return self._call(_body(schema, proto, scope), proto, scope, defaults, standard=True)
+        given = [_lookup(scope, name) for name in proto.input]
+        body = standard_body(schema, proto, scope.opsets[schema.domain], given)
+        return self._call(body, proto, scope, defaults, standard=True)
 
     def _call(
         self,
@@ -198,19 +227,22 @@ class _Importer:
         wanted = [inner if name else "" for inner, name in zip(function.output, proto.output)]
         return self._nodes(function.node, scope, wanted)
 
-    def _failed(self, proto: onnx.NodeProto, scope: _Scope, error: OperatorError) -> list[Value]:
+    def _failed(
+        self, proto: onnx.NodeProto, scope: _Scope, error: OperatorError
+    ) -> Sequence[Value | None]:
         """Wrap the node, or note the problem and go on with stand-ins, to find the others."""
-        reads = {name: value for name in _reads(proto) if (value := scope.values.get(name))}
+        reads = {name: value for name in names_read(proto) if (value := scope.values.get(name))}
         follows_failure = any(value.slot in self._missing for value in reads.values())
         if isinstance(error, InvalidError) and not self._problems:
             raise error
         types = self._output_types(proto, scope)
-        if self._wrap and not follows_failure:
+        if self._wrap and not follows_failure and not is_caffe2_node(proto):
             try:
-                return foreign.wrapped(self._g, proto, reads, types, scope.opsets)
+                functions = self._model.functions
+                return wrapped(self._g, proto, reads, types, scope.opsets, functions, self._wrap)
             except UnsupportedError as second:
-                error = UnsupportedError(f"{error.cause}; to be wrapped, {second}", error.place)
-        if not follows_failure or not _has_conversion(proto):
+                error = type(error)(f"{error.cause}; to be wrapped, {second}", error.place)
+        if not follows_failure or not has_conversion(proto):
             self._problems[error.place or error.cause] = error
         results = [self._g.variable(*kind) for kind in types]
         self._missing.update(
@@ -223,7 +255,7 @@ class _Importer:
         if not any(attribute.HasField("g") for attribute in proto.attribute):
             try:
                 node = self._decoded(proto, scope)
-                if not _schema(proto, scope).domain:
+                if not schema_of(proto, scope.opsets).domain:
                     types[: node.outputs] = infer(upgraded(self._g, node))
             except OperatorError:
                 pass  # the declared types stand in
@@ -256,79 +288,3 @@ def _with_declared(value: Value, declared: onnx.TypeProto | None) -> Value:
     if value.known_shape is None and shape is not None:
         value = value.shaped([None] * len(shape))
     return replace(value, known_dtype=dtype) if value.known_dtype is None else value
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """A node's inputs, and all the names that its graphs use."""
-    yield from node.input
-    for attribute in node.attribute:
-        yield from (output.name for output in attribute.g.output)
-        for inner in attribute.g.node:
-            yield from _reads(inner)
-
-
-def _needed(
-    nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
-) -> list[tuple[int, onnx.NodeProto]]:
-    live, kept = set(filter(None, outputs)), []
-    for index in reversed(range(len(nodes))):
-        if live.intersection(nodes[index].output):
-            live.update(filter(None, _reads(nodes[index])))
-            kept.append((index, nodes[index]))
-    return kept[::-1]
-
-
-def _resolved(node: onnx.NodeProto, given: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """The node with the caller's attributes in place of references to them."""
-    if not any(attribute.ref_attr_name for attribute in node.attribute):
-        return node
-    result = onnx.NodeProto()
-    result.CopyFrom(node)
-    del result.attribute[:]
-    for attribute in node.attribute:
-        source = given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute
-        if source is not None:
-            result.attribute.append(source)
-            result.attribute[-1].name = attribute.name
-    return result
-
-
-def _has_conversion(proto: onnx.NodeProto) -> bool:
-    if not onnx.defs.has(proto.op_type, proto.domain):
-        return proto.domain in foreign.CAFFE2_DOMAINS
-    schema: Any = onnx.defs.get_schema(proto.op_type, domain=proto.domain)
-    has_body = schema.has_function or schema.has_context_dependent_function
-    return has_body or bool(find_rule(proto.op_type, NEWEST_OPSET))
-
-
-def _schema(proto: onnx.NodeProto, scope: _Scope) -> onnx.defs.OpSchema:
-    domain = "" if proto.domain == "ai.onnx" else proto.domain
-    try:
-        schema = onnx.defs.get_schema(proto.op_type, scope.opsets.get(domain, 0), domain)
-    except onnx.defs.SchemaError:
-        raise UnsupportedError(f"ONNX does not define it in the domain {proto.domain!r}") from None
-    if not domain and schema.since_version > NEWEST_OPSET:
-        raise UnsupportedError(f"it changed after opset {NEWEST_OPSET}, the newest c2conv knows")
-    return schema
-
-
-def _body(schema: Any, proto: onnx.NodeProto, scope: _Scope) -> onnx.FunctionProto:
-    """ONNX's own definition of an operator in terms of simpler ones."""
-    plain = schema.function_opset_versions
-    versions = plain or schema.context_dependent_function_opset_versions
-    if not versions:
-        raise UnsupportedError("no stock Caffe2 operators compute it")
-    version = max((v for v in versions if v <= scope.opsets[schema.domain]), default=min(versions))
-    if plain:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    inputs = [_lookup(scope, name) for name in proto.input]
-    types = [type_proto(value).SerializeToString() if value else b"" for value in inputs]
-    try:
-        body = schema.get_context_dependent_function_with_opset_version(
-            version, proto.SerializeToString(), types
-        )
-    except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
-        body = b""
-    if not body:
-        raise UnsupportedError("ONNX gives no function body for these inputs and attributes")
-    return onnx.FunctionProto.FromString(body)

@@ -11,6 +11,7 @@ import numpy as np
 
 from c2conv.errors import InvalidError, UnsupportedError
 from c2conv.netdef.blobs import Array, DType
+from c2conv.netdef.schema import OperatorDef
 
 if TYPE_CHECKING:
     from c2conv.converters.to_caffe2.builder import Builder
@@ -42,6 +43,10 @@ class Step:
     inputs: Sequence[Value]
     outputs: Sequence[Slot]
     arguments: dict[str, Any]
+    template: OperatorDef | None = None
+    """The operator with other blobs, where the model held it as one."""
+    overwrites: dict[int, Slot] = field(default_factory=dict)
+    """For an output that is written in place, the input whose blob it takes over."""
 
 
 @dataclass(eq=False)

@@ -60,6 +60,8 @@ class _Writer:
             if live.intersection(step.outputs):
                 arguments, reads = self._arguments(step)
                 live.update(reads)
+                for index, slot in step.overwrites.items():
+                    self._names[slot] = self.name(step.outputs[index])
                 kept.append((step, arguments, reads))
         known, captured = set(block.inputs), []
         net = make_net([], [], map(self.name, block.outputs), name)
@@ -68,6 +70,8 @@ class _Writer:
             known.update(reads, step.outputs)
             op = make_op(step.type, [*map(self.name, reads)], [*map(self.name, step.outputs)])
             op.arg.extend(make_argument(k, v) for k, v in arguments.items() if v is not None)
+            if step.template is not None:
+                op.MergeFrom(_without_blobs(step.template))
             net.op.append(op)
         net.external_input.extend(map(self.name, [*block.inputs, *captured]))
         return net, captured
@@ -111,6 +115,13 @@ class _Writer:
             yield make_op("Mul", [name, factor], [name])
             if not exponent.any():
                 return
+
+
+def _without_blobs(op: OperatorDef) -> OperatorDef:
+    result = OperatorDef()
+    result.CopyFrom(op)
+    del result.input[:], result.output[:]
+    return result
 
 
 def _fits_float32(array: Array) -> bool:

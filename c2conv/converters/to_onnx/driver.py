@@ -29,7 +29,8 @@ from c2conv.ops.types import TensorType
 
 _ADVICE = (
     "Ask for outputs before them (--outputs), add rules with @c2conv.export_rule, "
-    "or run the model with c2conv, which does not need ONNX for every operator."
+    "or run the model with c2conv, which does not need ONNX for every operator "
+    "(--allow-custom-ops writes an ONNX file for that)."
 )
 
 
@@ -182,7 +183,8 @@ class Conversion:
                     g.blob = name
                     value = g.emit_many("Identity", 1, value)[0]
                 value.onnx.name = name
-                g.typed(value, self.types[source])
+                if source in self.types:  # a custom node's output may have no known type
+                    g.typed(value, self.types[source])
             claimed.add(named.setdefault(name, value.onnx))
         return [named[name] for name in self._output_names]
 

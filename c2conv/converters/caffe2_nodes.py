@@ -1,0 +1,124 @@
+"""Caffe2 operators in the form of ONNX nodes, as PyTorch writes them and as c2conv does.
+
+A node has the operator's type, and an attribute for each plain argument. Where that does not say
+all (an engine, work in place, a nested net, bytes), a node of our domain also has the attribute
+`caffe2_net`: a serialized NetDef of the one operator with its other arguments, whose external
+inputs and outputs name the node's. The domain's version is the version of this format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.build import make_argument, make_net, make_op
+from c2conv.netdef.net import Op
+from c2conv.netdef.schema import Argument, NetDef
+
+OWN_DOMAIN = "c2conv"
+OWN_VERSION = 1
+PYTORCH_DOMAIN = "org.pytorch._caffe2"
+ATEN_DOMAIN = "org.pytorch.aten"
+_NET_ATTRIBUTE = "caffe2_net"
+_PLAIN_FIELDS = {
+    "f": onnx.AttributeProto.FLOAT,
+    "i": onnx.AttributeProto.INT,
+    "s": onnx.AttributeProto.STRING,
+    "floats": onnx.AttributeProto.FLOATS,
+    "ints": onnx.AttributeProto.INTS,
+    "strings": onnx.AttributeProto.STRINGS,
+}
+
+
+def is_caffe2_node(node: onnx.NodeProto) -> bool:
+    return node.domain in (OWN_DOMAIN, PYTORCH_DOMAIN) or _is_aten_group_norm(node)
+
+
+def _is_aten_group_norm(node: onnx.NodeProto) -> bool:
+    """Detectron2's exporter leaves group norms to PyTorch's fallback, which Caffe2 ran."""
+    is_aten = node.op_type == "ATen" and node.domain in ("", ATEN_DOMAIN)
+    return is_aten and any((a.name, a.s) == ("operator", b"group_norm") for a in node.attribute)
+
+
+def holds_caffe2_nodes(model: onnx.ModelProto) -> bool:
+    def any_in(nodes: Iterable[onnx.NodeProto]) -> bool:
+        return any(
+            is_caffe2_node(node) or any(any_in(a.g.node) for a in node.attribute) for node in nodes
+        )
+
+    return any_in(model.graph.node) or any(any_in(function.node) for function in model.functions)
+
+
+def attributes_of(op: Op) -> list[onnx.AttributeProto]:
+    """The attributes of the node that stands for an operator."""
+    proto, attributes = op.to_proto(), []
+    for argument in list(proto.arg):
+        if attribute := _plain_attribute(argument):
+            attributes.append(attribute)
+            proto.arg.remove(argument)
+    blobs = [*dict.fromkeys(op.inputs), *op.outputs]
+    is_in_place = len(set(blobs)) < len(blobs)
+    lists_all = (op.inputs, op.outputs) == (tuple(proto.input), tuple(proto.output))
+    has_text_net = any(attribute.name.endswith("_net") for attribute in attributes)
+    is_seeded = proto.device_option.HasField("random_seed")
+    if proto.arg or op.engine or is_in_place or has_text_net or is_seeded or not lists_all:
+        data = make_net([proto], op.inputs, op.outputs).SerializeToString()
+        tensor = numpy_helper.from_array(np.frombuffer(data, np.uint8))
+        attributes.append(helper.make_attribute(_NET_ATTRIBUTE, tensor))
+    return attributes
+
+
+def _plain_attribute(argument: Argument) -> onnx.AttributeProto | None:
+    fields = {field.name: value for field, value in argument.ListFields() if field.name != "name"}
+    if len(fields) != 1 or not fields.keys() <= _PLAIN_FIELDS.keys():
+        return None
+    texts = [argument.name, argument.s, *argument.strings]
+    if argument.name in ("", _NET_ATTRIBUTE) or not all(text.isascii() for text in texts):  # type: ignore[attr-defined]
+        return None
+    return onnx.AttributeProto(name=argument.name, type=_PLAIN_FIELDS[next(iter(fields))], **fields)
+
+
+def net_of(node: onnx.NodeProto) -> NetDef:
+    """The net of one operator that a node stands for. Its external blobs follow the node's."""
+    inputs = [name for name in node.input if name]
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    if node.domain == OWN_DOMAIN and _NET_ATTRIBUTE in attributes:
+        net = _stored_net(attributes.pop(_NET_ATTRIBUTE), node)
+    else:
+        outputs = [name or f"_unused{index}" for index, name in enumerate(node.output)]
+        net = make_net([make_op(node.op_type, inputs, outputs)], inputs, outputs)
+    op = net.op[0]
+    if _is_aten_group_norm(node):
+        op.type = "GroupNorm"
+        renamed = {"num_groups": "group", "eps": "epsilon"}
+        attributes = {renamed[name]: a for name, a in attributes.items() if name in renamed}
+    elif op.type in ("CopyCPUToGPU", "CopyGPUToCPU"):
+        op.type = "Copy"
+    op.arg.extend(_argument(*item) for item in attributes.items())
+    return net
+
+
+def _stored_net(attribute: onnx.AttributeProto, node: onnx.NodeProto) -> NetDef:
+    try:
+        net = NetDef.FromString(attribute.t.raw_data)
+    except DecodeError:
+        net = NetDef()
+    counts = len(net.external_input), len(net.external_output)
+    fits = counts[0] == len([*filter(None, node.input)]) and counts[1] >= len(node.output)
+    if not fits or [op.type for op in net.op] != [node.op_type]:
+        raise InvalidError(f"its attribute {_NET_ATTRIBUTE!r} is damaged. Export the model again")
+    return net
+
+
+def _argument(name: str, attribute: onnx.AttributeProto) -> Argument:
+    if attribute.type == attribute.TENSOR:
+        return make_argument(name, numpy_helper.to_array(attribute.t))
+    for field, kind in _PLAIN_FIELDS.items():
+        if attribute.type == kind:
+            return Argument(name=name, **{field: getattr(attribute, field)})
+    raise InvalidError(f"its attribute {name!r} is of a kind that no Caffe2 argument has")
