@@ -1,0 +1,125 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import FLOAT32, FLOATS
+from c2conv.netdef.net import Op
+from c2conv.ops import dims, windows
+from c2conv.ops.dims import Dim, Shape
+from c2conv.ops.layout import image_demand, is_nhwc, join_image, split_image
+from c2conv.ops.registry import Inputs, shape_rule
+from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
+from c2conv.ops.windows import LegacyPad, Window
+
+CONVOLUTIONS = ("Conv", "Conv1D", "Conv2D", "Conv3D")
+
+
+def groups(op: Op) -> int:
+    if (count := op.get_int("group", 1)) < 1:
+        raise InvalidError(f"argument 'group' must be positive, not {count}")
+    return count
+
+
+def _check_bias(bias: Tensor | None, filters: Dim) -> None:
+    if bias is not None:
+        check_rank(bias, 1, 1, "the bias")
+        dims.same(bias.shape[0], filters, "the numbers of biases and output channels")
+
+
+def conv_shape(op: Op, x: Tensor, w: Tensor, bias: Tensor | None) -> Shape:
+    """Weights are laid out like images: filters, and channels of one group first or last."""
+    nhwc, rank = is_nhwc(op), len(x.shape)
+    window = windows.window_of(op, rank - 2)
+    check_rank(w, rank, rank, "the weights")
+    batch, channels, spatial = split_image(x.shape, nhwc)
+    filters, depth, kernel = split_image(w.shape, nhwc)
+    count = groups(op)
+    dims.same(channels, dims.product((depth, count)), "the channels of its input and its weights")
+    dims.quotient(filters, count, "the number of filters")
+    dims.same_shape(kernel, window.kernel, "the weights' kernel and the stated one")
+    _check_bias(bias, filters)
+    return join_image(batch, filters, window.output(spatial), nhwc)
+
+
+def conv_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
+    w, rank = inputs[1], windows.stated_rank(op)
+    dtype, channels = FLOAT32, None
+    if w is not None:
+        dtype, rank = w.dtype, w.ndim - 2
+        depth = split_image(w.shape, is_nhwc(op))[1]
+        channels = w.shape[0] if "Transpose" in op.type else dims.product((depth, groups(op)))
+    image = image_demand(op, channels, rank, dtype)
+    return [image, Demand(dtype, (None,) * (rank + 2)), Demand(dtype, (None,))]
+
+
+@shape_rule(*CONVOLUTIONS, demands=conv_demands, data={0}, weights={1, 2}, ignores=["no_bias"])
+def conv(op: Op, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
+    check_dtype(x, FLOATS)
+    check_same_dtype(x, w, bias)
+    return x.like(conv_shape(op, x, w, bias))
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A transposed convolution's window. `extras` lengthen the output at its far end."""
+
+    window: Window
+    extras: tuple[int, ...]
+
+    def growth(self, axis: int) -> int:
+        """The output's size, less the input's times the stride."""
+        window = self.window
+        pads = window.heads[axis] + window.tails[axis]
+        return window.kernel[axis] - window.strides[axis] + self.extras[axis] - pads
+
+
+def _spread(op: Op) -> Spread:
+    kernel, strides = windows.per_axis(op, "kernel", 2), windows.per_axis(op, "stride", 2, 1)
+    (heads, tails), extras = windows.stated_pads(op, 2), windows.per_axis(op, "adj", 2, 0)
+    legacy = windows.legacy_pad(op)
+    if legacy == LegacyPad.CAFFE or (legacy and any(heads + tails)):
+        raise InvalidError("it takes legacy_pad 1 or 2 only, and then no pads")
+    if min(kernel + strides) < 1 or min(heads + tails + extras) < 0:
+        raise InvalidError("kernels and strides must be positive, and pads and adjs not negative")
+    if any(extra >= stride for extra, stride in zip(extras, strides)):
+        # Caffe2 lets them be equal, and then reads past its buffer.
+        raise InvalidError("argument 'adj' must be smaller than the stride")
+    return Spread(Window(kernel, strides, (1, 1), heads, tails), extras)
+
+
+def spread_of(op: Op) -> Spread:
+    return op.decoded(_spread)
+
+
+def conv_transpose_shape(op: Op, x: Tensor, w: Tensor, bias: Tensor | None) -> Shape:
+    """Weights hold the input's channels, and the output's of one group first or last."""
+    nhwc, spread = is_nhwc(op), spread_of(op)
+    check_rank(x, 4, 4)
+    check_rank(w, 4, 4, "the weights")
+    batch, channels, spatial = split_image(x.shape, nhwc)
+    depth, width, kernel = split_image(w.shape, nhwc)
+    depth = dims.same(channels, depth, "the channels of its input and its weights")
+    dims.quotient(depth, groups(op), "the number of channels")
+    dims.same_shape(kernel, spread.window.kernel, "the weights' kernel and the stated one")
+    filters = dims.product((width, groups(op)))
+    _check_bias(bias, filters)
+    sizes = [
+        size * spread.window.strides[axis] + spread.growth(axis) if isinstance(size, int) else None
+        for axis, size in enumerate(spatial)
+    ]
+    if any(size is not None and size < 1 for size in sizes):
+        raise InvalidError(f"its pads leave nothing of the output for {dims.show(x.shape)}")
+    return join_image(batch, filters, sizes, nhwc)
+
+
+@shape_rule("ConvTranspose", demands=conv_demands, data={0}, weights={1, 2}, ignores=["no_bias"])
+def conv_transpose(
+    op: Op, x: TensorType, w: TensorType, bias: TensorType | None = None
+) -> TensorType:
+    check_dtype(x, FLOATS)
+    check_same_dtype(x, w, bias)
+    return x.like(conv_transpose_shape(op, x, w, bias))

@@ -1,0 +1,96 @@
+"""Convolutions as matrix products, so that BLAS does the work."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from c2conv.netdef.blobs import Array
+from c2conv.netdef.net import Op
+from c2conv.ops import conv
+from c2conv.ops.layout import is_nhwc, join_image
+from c2conv.ops.windows import window_of
+from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.windows import channels_first, patches
+from c2conv.runtime.registry import kernel
+
+# Windows are unrolled a band at a time: small enough for the cache, but with enough positions to
+# repay BLAS for packing the weights again.
+_BAND_ELEMENTS = 1 << 18
+_BAND_POSITIONS = 768
+
+
+@kernel(*conv.CONVOLUTIONS)
+def convolution(ctx: Context, op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
+    y = ctx.output(conv.conv_shape(op, x, w, bias), x.dtype)
+    convolve(ctx, op, x, w, y)
+    return _with_bias(op, y, bias)
+
+
+def convolve(ctx: Context, op: Op, x: Array, w: Array, y: Array) -> None:
+    """Write the convolution, without a bias, into `y`."""
+    if not (y.size and w.size):
+        y.fill(0)
+        return
+    nhwc, count, rank = is_nhwc(op), conv.groups(op), x.ndim - 2
+    view = patches(ctx, window_of(op, rank), x, nhwc)
+    filters = w.reshape(count, len(w) // count, -1)
+    height, row = view.shape[2 + rank], math.prod(view.shape[3 + rank :])
+    depth = count * filters.shape[2]
+    rows = min(height, -(-max(_BAND_POSITIONS, _BAND_ELEMENTS // depth) // row))
+    is_unrolled = filters.shape[2] * count == view.shape[1] and x.size == view.size
+    buffer = None if is_unrolled else ctx.scratch([depth * rows * row], x.dtype)
+    rows = height if is_unrolled else rows
+
+    for image, result in zip(view, y):
+        image = image.reshape(count, -1, *image.shape[1:])
+        if nhwc:  # to [group, *output, *kernel, channel]
+            image = image.transpose(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)
+            result = result.reshape(height * row, count, -1).swapaxes(0, 1)
+        else:
+            result = result.reshape(count, -1, height * row)
+        for top in range(0, height, rows):
+            band = image[(slice(None),) * (1 if nhwc else 2 + rank) + (slice(top, top + rows),)]
+            if buffer is not None:
+                np.copyto(unrolled := buffer[: band.size].reshape(band.shape), band)
+                band = unrolled
+            part = slice(top * row, (top + rows) * row)
+            if nhwc:
+                band = band.reshape(count, -1, filters.shape[2])
+                np.matmul(band, filters.swapaxes(1, 2), out=result[:, part])
+            else:
+                band = band.reshape(count, filters.shape[2], -1)
+                np.matmul(filters, band, out=result[:, :, part])
+
+
+@kernel("ConvTranspose")
+def conv_transpose(ctx: Context, op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
+    y = ctx.output(conv.conv_transpose_shape(op, x, w, bias), x.dtype)
+    spread_out(ctx, op, x, w, y)
+    return _with_bias(op, y, bias)
+
+
+def spread_out(ctx: Context, op: Op, x: Array, w: Array, y: Array) -> None:
+    """Write the transposed convolution, without a bias, into `y`."""
+    nhwc, count, window = is_nhwc(op), conv.groups(op), conv.spread_of(op).window
+    images, results = channels_first(x, nhwc), channels_first(y, nhwc)
+    channels, height, width = images.shape[1:]
+    filters = channels_first(w, nhwc).reshape(count, channels // count, -1).swapaxes(1, 2)
+    taps = ctx.scratch((results.shape[1], *window.kernel, height, width), x.dtype)
+    sizes = [sum(parts) for parts in zip(results.shape[2:], window.heads, window.tails)]
+    whole = ctx.scratch(join_image(1, results.shape[1], sizes, False), x.dtype)[0]
+    (top, left), (down, across) = window.heads, window.strides
+    for image, result in zip(images, results):
+        grouped = image.reshape(count, channels // count, -1)
+        np.matmul(filters, grouped, out=taps.reshape(count, -1, height * width))
+        whole.fill(0)
+        for i, j in np.ndindex(*window.kernel):
+            whole[:, i::down, j::across][:, :height, :width] += taps[:, i, j]
+        result[...] = whole[:, top : top + result.shape[1], left : left + result.shape[2]]
+
+
+def _with_bias(op: Op, y: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        y += bias if is_nhwc(op) else bias.reshape(len(bias), *[1] * (y.ndim - 2))
+    return y

@@ -1,0 +1,56 @@
+"""Kernels for matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from c2conv.netdef.blobs import Array
+from c2conv.netdef.net import Op
+from c2conv.ops import linear
+from c2conv.runtime.context import Context
+from c2conv.runtime.registry import kernel
+
+
+def as_matrix(x: Array, axis: int) -> Array:
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def operand(op: Op, name: str, x: Array, transposed: bool = False) -> Array:
+    """`x` as a matrix, cut at the axis that the argument `name` gives."""
+    matrix = as_matrix(x, linear.flatten_axis(op, name, x.ndim))
+    return matrix.T if transposed else matrix
+
+
+@kernel("FC", "FCTransposed")
+def fc(ctx: Context, op: Op, x: Array, w: Array, bias: Array) -> Array:
+    y = ctx.output(linear.fc_shape(op, x, w, bias), x.dtype)
+    weights = operand(op, "axis_w", w, op.type != "FCTransposed")
+    np.matmul(operand(op, "axis", x), weights, out=as_matrix(y, y.ndim - 1))
+    y += bias
+    return y
+
+
+@kernel("MatMul")
+def matmul(ctx: Context, op: Op, a: Array, b: Array) -> Array:
+    return np.matmul(
+        operand(op, "axis_a", a, op.get_bool("trans_a")),
+        operand(op, "axis_b", b, op.get_bool("trans_b")),
+        out=ctx.output(linear.matmul_shape(op, a, b), a.dtype),
+    )
+
+
+@kernel("BatchMatMul")
+def batch_matmul(ctx: Context, op: Op, a: Array, b: Array) -> Array:
+    y = ctx.output(linear.batch_matmul_shape(op, a, b), a.dtype)
+    a, b = (x.mT if flip else x for x, flip in zip((a, b), linear.batch_flips(op, a, b)))
+    return np.matmul(a[None] if a.ndim == b.ndim == 1 else a, b, out=y)
+
+
+@kernel("ElementwiseLinear")
+def elementwise_linear(ctx: Context, op: Op, x: Array, w: Array, bias: Array) -> Array:
+    features = x.shape[linear.elementwise_axis(op, x, w, bias) :]
+    y = np.multiply(x, w.reshape(features), out=ctx.output(x.shape, x.dtype))
+    y += bias.reshape(features)
+    return y

@@ -1,0 +1,58 @@
+"""Views of an image as the windows that slide over it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from c2conv import limits
+from c2conv.netdef.blobs import Array
+from c2conv.ops.layout import join_image
+from c2conv.ops.windows import Window
+from c2conv.runtime.context import Context
+
+
+def channels_first(x: Array, nhwc: bool) -> Array:
+    """A view with the axes in the order N, C, spatial."""
+    return x.transpose(0, -1, *range(1, x.ndim - 1)) if nhwc else x
+
+
+def patches(ctx: Context, window: Window, x: Array, nhwc: bool, fill: float = 0) -> Array:
+    """A view of shape [N, C, *kernel, *output], over a copy padded with `fill` if it needs one."""
+    image = channels_first(x, nhwc)
+    counts, heads, tails = zip(*(window.extent(*each) for each in enumerate(image.shape[2:])))
+    if min(heads) < 0:
+        image = image[(..., *(slice(max(-head, 0), None) for head in heads))]
+    if max(heads + tails) > 0:
+        image = _padded(ctx, image, heads, tails, nhwc, fill)
+    steps = image.strides[2:]
+    strides = (
+        *image.strides[:2],
+        *(step * dilation for step, dilation in zip(steps, window.dilations)),
+        *(step * stride for step, stride in zip(steps, window.strides)),
+    )
+    shape = (*image.shape[:2], *window.kernel, *counts)
+    return as_strided(image, shape, strides, writeable=False)
+
+
+def _padded(
+    ctx: Context,
+    image: Array,
+    heads: tuple[int, ...],
+    tails: tuple[int, ...],
+    nhwc: bool,
+    fill: float,
+) -> Array:
+    inner = [slice(max(h, 0), max(h, 0) + size) for h, size in zip(heads, image.shape[2:])]
+    sizes = [part.stop + max(tail, 0) for part, tail in zip(inner, tails)]
+    shape = join_image(image.shape[0], image.shape[1], sizes, nhwc)
+    if (growth := math.prod(shape) - 64 * image.size) > 0:
+        limits.FILL_BYTES.check(growth * image.itemsize, "padding asks for")
+    padded = channels_first(ctx.scratch(shape, image.dtype), nhwc)
+    for axis, part in enumerate(inner):
+        border = np.moveaxis(padded, axis + 2, 0)
+        border[: part.start] = border[part.stop :] = fill
+    padded[(..., *inner)] = image
+    return padded
