@@ -6,6 +6,7 @@ A case's `refused` lists the paths that must raise c2conv.Error; the others must
     export          ONNX for the inputs' exact shapes, on plain onnxruntime; covers those below
     open            ONNX in which every size is symbolic
     oldest, newest  ONNX of those opsets
+    older           every export but the newest
 """
 
 import pytest
@@ -38,6 +39,11 @@ def run(case, path):
     return on_backend(case, path)
 
 
+def is_refused(case, path):
+    groups = ["export"] if path == "newest" else ["export", "older"] if path in EXPORTS else []
+    return not {path, *groups}.isdisjoint(case.refused)
+
+
 def applies(case, path):
     """A symbolic size stands for a positive one: Caffe2 gives empty tensors shapes of their own."""
     return path != "open" or all(array.size for array in case.inputs.values())
@@ -53,7 +59,7 @@ def applies(case, path):
     ],
 )
 def test_case(case, path):
-    if path in case.refused or (path in EXPORTS and "export" in case.refused):
+    if is_refused(case, path):
         with pytest.raises(c2conv.Error):
             run(case, path)
     else:

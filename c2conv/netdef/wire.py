@@ -32,7 +32,7 @@ class Field(NamedTuple):
     end: int
 
 
-def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
+def read_varint(data: memoryview, position: int) -> tuple[int, int]:
     value = 0
     for shift in range(0, 70, 7):
         if position >= len(data):
@@ -46,14 +46,14 @@ def _read_varint(data: memoryview, position: int) -> tuple[int, int]:
 
 
 def field_at(data: memoryview, start: int) -> Field:
-    tag, body = _read_varint(data, start)
+    tag, body = read_varint(data, start)
     number, kind = tag >> 3, tag & 7
     if number == 0 or kind not in (VARINT, FIXED64, DELIMITED, FIXED32):
         raise DecodeError("not a field")
     if kind == VARINT:
-        end = _read_varint(data, body)[1]
+        end = read_varint(data, body)[1]
     elif kind == DELIMITED:
-        length, body = _read_varint(data, body)
+        length, body = read_varint(data, body)
         end = body + length
     else:
         end = body + (4 if kind == FIXED32 else 8)

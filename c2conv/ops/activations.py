@@ -93,7 +93,7 @@ def not_(op: Op, x: TensorType) -> TensorType:
     return x.like()
 
 
-@shape_rule("IsNaN", demands=floats_like_result)
+@shape_rule("IsNaN", demands=lambda op, result, inputs: [Demand(None, result.shape)])
 def is_nan(op: Op, x: TensorType) -> TensorType:
     check_dtype(x, FLOATS)
     return x.like(dtype=UINT8)

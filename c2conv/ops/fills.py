@@ -106,6 +106,8 @@ def given_values(op: Op) -> Array:
 
 
 def constant_dtype(op: Op) -> DType:
+    if op.type == "Float16ConstantFill":
+        return blobs.FLOAT16
     is_integer = op.argument("value").HasField("i")
     return data_type_argument(op, "dtype", INT64 if is_integer else FLOAT32)
 
@@ -128,7 +130,7 @@ def given_fill(op: Op, source: TensorType | None = None) -> TensorType | None:
     return None if shape is None else TensorType(given_dtype(op), shape)
 
 
-@shape_rule("ConstantFill", demands=_fill_demands)
+@shape_rule("ConstantFill", "Float16ConstantFill", demands=_fill_demands)
 def constant_fill(
     op: Op, source: TensorType | None = None, value: TensorType | None = None
 ) -> TensorType | None:
@@ -136,6 +138,27 @@ def constant_fill(
         check_dtype(value, (constant_dtype(op),), "the value")
         dims.same(value.size, 1, "the value's size and 1")
     return generated(op, constant_dtype(op), source)
+
+
+@shape_rule("RangeFill", demands=_fill_demands)
+def range_fill(op: Op, source: TensorType | None = None) -> TensorType | None:
+    return generated(op, FLOAT32, source)
+
+
+@shape_rule("DiagonalFill", demands=_fill_demands)
+def diagonal_fill(op: Op, source: TensorType | None = None) -> TensorType | None:
+    result = generated(op, constant_dtype(op), source)
+    if result is not None:
+        check_dtype(result, tuple(d for d in blobs.DATA_TYPES if d != blobs.STRING), "its result")
+        check_rank(result, 2, None, "its result")
+        for size in result.shape if result.ndim > 2 else ():
+            dims.same(size, result.shape[0], "the sizes of a result with over two axes")
+    return result
+
+
+def diagonal_step(shape: Sequence[int]) -> int:
+    """Among the flattened elements. So the diagonal of a tall matrix wraps around."""
+    return sum(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @shape_rule(*RANDOM_DTYPES, demands=_fill_demands)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from c2conv.converters.to_onnx.builder import Builder
-from c2conv.converters.to_onnx.guards import checked
+from c2conv.converters.to_onnx.ragged import guarded
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
@@ -83,9 +83,15 @@ def make_two_class(g: Builder, op: Op, x: Value) -> Value:
     return g.emit("Concat", g.emit("Sub", 1.0, column), column, axis=-1)
 
 
+def finite(g: Builder, x: Value) -> Value:
+    """`x`, unless it holds NaN or an infinity: then the run fails."""
+    is_finite = g.emit("Less", g.emit("Abs", x), math.inf)
+    return guarded(g, x, "values_must_be_finite", g.emit("Not", is_finite))
+
+
 @export_rule("NanCheck")
 def nan_check(g: Builder, op: Op, x: Value, *shown: Value) -> Value:
-    return checked(g, x, g.emit("Not", g.emit("Less", g.emit("Abs", x), math.inf)))
+    return finite(g, x)
 
 
 @export_rule("ScaleBlobs")

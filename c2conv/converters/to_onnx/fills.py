@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from c2conv.converters.to_onnx.arithmetic import select
 from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
-from c2conv.netdef.blobs import INT64
+from c2conv.errors import UnsupportedError
+from c2conv.netdef.blobs import FLOAT32, INT64
 from c2conv.netdef.net import Op
 from c2conv.ops import dims, fills
 
@@ -26,7 +28,7 @@ def given_fill(g: Builder, op: Op, source: Value | None = None) -> Value:
     return g.emit("Reshape", values, shape_to_fill(g, op, source))
 
 
-@export_rule("ConstantFill")
+@export_rule("ConstantFill", "Float16ConstantFill")
 def constant_fill(
     g: Builder, op: Op, source: Value | None = None, value: Value | None = None
 ) -> Value:
@@ -35,6 +37,29 @@ def constant_fill(
         return g.emit("Expand", g.reshape(value, []), shape)
     fill = fills.constant_value(op)
     return g.full(shape, fill.item(), fill.dtype)
+
+
+def _positions(g: Builder, shape: Value) -> Value:
+    """A tensor of that shape, with each element's place among the flattened ones."""
+    count = g.reduce("ReduceProd", shape, [0], keepdims=True)
+    return g.reshape(g.arange(count), [shape])
+
+
+@export_rule("RangeFill")
+def range_fill(g: Builder, op: Op, source: Value | None = None) -> Value:
+    return g.cast(_positions(g, shape_to_fill(g, op, source)), FLOAT32)
+
+
+@export_rule("DiagonalFill")
+def diagonal_fill(g: Builder, op: Op, source: Value | None = None) -> Value:
+    if (result := g.results[0]) is None:
+        raise UnsupportedError("the rank of its output depends on the data")
+    shape, fill = shape_to_fill(g, op, source), fills.constant_value(op)
+    step = g.constant(1, INT64)
+    for _ in range(result.ndim - 1):  # over two axes, all sizes are equal
+        step = g.emit("Add", g.emit("Mul", step, g.emit("Gather", shape, -1)), 1)
+    is_diagonal = g.emit("Equal", g.emit("Mod", _positions(g, shape), step), 0)
+    return select(g, is_diagonal, g.constant(fill), g.constant(0, fill.dtype))
 
 
 @export_rule("Range")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import reduce
 
 from c2conv.converters.to_onnx.builder import Builder
-from c2conv.converters.to_onnx.guards import checked, strict_indices
+from c2conv.converters.to_onnx.ragged import checked_indices, differs, guarded
 from c2conv.converters.to_onnx.registry import export_rule
-from c2conv.converters.to_onnx.values import Extent, Value
+from c2conv.converters.to_onnx.values import Value
 from c2conv.netdef.blobs import INT64
 from c2conv.netdef.net import Op
 
@@ -18,15 +17,12 @@ def true_positions(g: Builder, mask: Value) -> Value:
     return g.squeeze(g.emit("NonZero", mask), [0]).shaped((None,))
 
 
-def _differs(g: Builder, a: Sequence[Extent], b: Sequence[Extent]) -> Value:
-    return g.emit("Not", g.emit("Equal", g.vector(a), g.vector(b)))
-
-
 @export_rule("BooleanMask")
 def boolean_mask(g: Builder, op: Op, x: Value, mask: Value) -> tuple[Value, Value]:
     kept = true_positions(g, mask)
     if x.shape[0] is None or x.shape[0] != mask.shape[0]:
-        kept = checked(g, kept, _differs(g, [g.size(x, 0)], [g.size(mask, 0)]))
+        is_unfit = differs(g, g.shape(mask), g.vector([g.size(x, 0)]))
+        kept = guarded(g, kept, "the_mask_must_cover_the_rows", is_unfit)
     return g.emit("Gather", x, kept, axis=0), kept
 
 
@@ -37,10 +33,11 @@ def boolean_unmask(g: Builder, op: Op, *inputs: Value) -> Value:
     for mask in masks[1:]:
         places.append(true_positions(g, g.emit("And", mask, g.emit("Not", taken))))
         taken = g.emit("Or", taken, mask)
-    counts, given = ([g.size(x, 0) for x in side] for side in (places, values))
-    faults = g.concat([_differs(g, counts, given), g.emit("Not", taken)], 0)
+    counts, given = (g.vector([g.size(x, 0) for x in side]) for side in (places, values))
+    faults = differs(g, counts, given), g.emit("Not", taken)
+    targets = guarded(g, g.concat(places, 0), "each_place_must_get_one_value", *faults)
     steps = g.arange(g.size(masks[0], 0))
-    sources = g.emit("ScatterElements", steps, checked(g, g.concat(places, 0), faults), steps)
+    sources = g.emit("ScatterElements", steps, targets, steps)
     return g.emit("Gather", g.concat(values, 0), sources)
 
 
@@ -49,7 +46,7 @@ def remove_data_blocks(g: Builder, op: Op, x: Value, indices: Value) -> Value:
     if indices.shape == (0,):
         return x
     every, none = g.full([g.size(x, 0)], 1, INT64), g.full(g.shape(indices), 0, INT64)
-    is_kept = g.emit("ScatterElements", every, strict_indices(g, indices), none)
+    is_kept = g.emit("ScatterElements", every, checked_indices(g, indices, g.size(x, 0)), none)
     return g.emit("Gather", x, true_positions(g, is_kept), axis=0)
 
 

@@ -16,7 +16,7 @@ _END = np.iinfo(np.int64).max
 
 
 def guarded(g: Builder, x: Value, rule: str, *faults: Value) -> Value:
-    """The int64 `x`, unless an element of `faults` is true: then the run fails.
+    """The numbers `x`, unless an element of `faults` is true: then the run fails.
 
     ONNX cannot assert, its Gather counts negative indices from the end, and on a GPU it reads
     zeros out of range. But no runtime reshapes one element into several, and its error names the
@@ -27,7 +27,7 @@ def guarded(g: Builder, x: Value, rule: str, *faults: Value) -> Value:
     blob, g.blob = g.blob, f"{g.blob}/{rule}"
     zero = g.emit("Reshape", g.constant([0], INT64), size)
     g.blob = blob
-    checked = g.emit("Add", x, g.emit("ReduceSum", zero, keepdims=0))
+    checked = g.emit("Add", x, g.cast(g.emit("ReduceSum", zero, keepdims=0), x.dtype))
     return checked.shaped(x.shape) if x.type else checked
 
 

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import Array, stored
+from c2conv.netdef.blobs import FLOAT32, Array, stored
 from c2conv.netdef.net import Op
 from c2conv.ops import fills
 from c2conv.ops.types import TensorType
@@ -30,7 +30,7 @@ def given_fill(ctx: Context, op: Op, source: Array | None = None) -> Array:
     return values.reshape(shape)
 
 
-@kernel("ConstantFill")
+@kernel("ConstantFill", "Float16ConstantFill")
 def constant_fill(
     ctx: Context, op: Op, source: Array | None = None, value: Array | None = None
 ) -> Array:
@@ -39,6 +39,22 @@ def constant_fill(
     allocate = ctx.output if source is not None and shape == source.shape else ctx.filled
     y = allocate(shape, fill.dtype)
     y[...] = fill
+    return y
+
+
+@kernel("RangeFill")
+def range_fill(ctx: Context, op: Op, source: Array | None = None) -> Array:
+    y = ctx.filled(shape_to_fill(op, source), FLOAT32)
+    y[...] = np.arange(y.size).reshape(y.shape)
+    return y
+
+
+@kernel("DiagonalFill")
+def diagonal_fill(ctx: Context, op: Op, source: Array | None = None) -> Array:
+    fill = fills.constant_value(op)
+    y = ctx.filled(shape_to_fill(op, source), fill.dtype)
+    y[...] = 0
+    y.flat[:: fills.diagonal_step(y.shape)] = fill
     return y
 
 

@@ -9,7 +9,7 @@ from c2conv.netdef.blobs import BOOL, Array
 from c2conv.netdef.net import Op
 from c2conv.ops import masking
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.scatter import check_indices
+from c2conv.runtime.kernels.ragged import check_indices
 from c2conv.runtime.registry import kernel
 
 

@@ -6,18 +6,12 @@ from typing import cast
 
 import numpy as np
 
-from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import Array
 from c2conv.netdef.net import Op
 from c2conv.ops import scatter
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.ragged import check_indices
 from c2conv.runtime.registry import kernel
-
-
-def check_indices(indices: Array, size: int) -> None:
-    for index in (indices.min(), indices.max()) if indices.size else ():
-        if not 0 <= index < size:
-            raise InvalidError(f"the index {index} is out of range for a size of {size}")
 
 
 def _around(x: Array, axis: int) -> Array:

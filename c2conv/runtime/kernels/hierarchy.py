@@ -1,0 +1,40 @@
+"""The kernel that searches a hierarchical softmax."""
+
+from __future__ import annotations
+
+import heapq
+
+import numpy as np
+
+from c2conv.netdef.blobs import FLOAT32, STRING, Array
+from c2conv.netdef.net import Op
+from c2conv.ops import hierarchy
+from c2conv.runtime.context import Context
+from c2conv.runtime.registry import kernel
+
+
+def _paths(op: Op, sample: Array, weights: Array, bias: Array) -> list[tuple[float, bytes]]:
+    """The cost and the name of each node and word that the beam reaches."""
+    tree, beam = op.decoded(hierarchy.tree), hierarchy.beam(op)
+    found, pending = [], [(tree[0], 0.0)]
+    while pending:
+        branch, spent = pending.pop()
+        logits = weights[branch.rows] @ sample + bias[branch.rows]
+        costs = np.minimum(np.logaddexp.reduce(logits) - logits, hierarchy.LARGEST_COST)
+        for choice in np.flatnonzero(costs < beam):
+            found.append((spent + costs[choice], branch.names[choice]))
+            if choice < len(branch.children):
+                pending.append((tree[branch.children[choice]], spent + costs[choice]))
+    return found
+
+
+@kernel("HSoftmaxSearch")
+def search(ctx: Context, op: Op, x: Array, weights: Array, bias: Array) -> tuple[Array, Array]:
+    hierarchy.search(op, x, weights, bias)
+    samples, count = x.reshape(-1, weights.shape[1]), hierarchy.result_count(op)
+    names = ctx.filled((len(samples), count), STRING)
+    names[...], costs = b"", np.zeros(names.shape, FLOAT32)
+    for row, sample in enumerate(samples):
+        for column, path in enumerate(heapq.nsmallest(count, _paths(op, sample, weights, bias))):
+            costs[row, column], names[row, column] = path
+    return names, costs

@@ -1,0 +1,16 @@
+from tests.support.recipes import floats, i32, i64, single, strings
+
+
+def cases():
+    table = {
+        "dense": floats(3, 2),
+        "a:lengths": i32([2, 0, 1]),
+        "a:values:b:lengths": i32([1, 2, 2]),
+        "a:values:b:values": strings([b"p", b"q", b"r", b"s", b"t"]),
+        "a:values:key": i64([7, 8, 9]),
+    }
+    names = [f"x{index}" for index in range(len(table))]
+    for multiple in (2, 3, 4):
+        yield single(
+            "TrimDataset", *table.values(), outputs=names, fields=list(table), multiple_of=multiple
+        )
