@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import onnx
@@ -22,6 +24,7 @@ from c2conv.backend.onnx_model import (
 )
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
+from c2conv.backend.timing import race
 from c2conv.converters.caffe2_nodes import holds_caffe2_nodes
 from c2conv.converters.to_caffe2.values import NeedsShapeError
 from c2conv.errors import EngineError, InputError, UnsupportedNetError, listed, warn
@@ -122,14 +125,50 @@ class PreparedOnnx(PreparedModel):
         has_engine = options.backend != "native"
         may_wrap = has_engine and (options.fallback or options.backend in _WHOLE_MODEL_BACKENDS)
         try:
-            return _imported(model, options, may_wrap)
+            runner = _imported(model, options, may_wrap)
         except UnsupportedNetError as error:
             if not may_wrap:
                 error.advice = "The backend auto runs ONNX's operators without a Caffe2 form."
             if not may_wrap or self._has_caffe2_nodes:
                 raise
-            warn(f"all of the model runs on onnxruntime, since c2conv {error}")
+            if options.backend != "tuned":
+                warn(f"all of the model runs on onnxruntime, since c2conv {error}")
             return _whole(model, options)
+        if options.backend == "tuned" and not (self._has_caffe2_nodes or options.keep_native):
+            return _Race(runner, partial(_whole, model, options))
+        return runner
+
+
+class _Race:
+    """onnxruntime fuses patterns that an import breaks up, so the first run times both ways."""
+
+    def __init__(self, imported: Runner, compile_whole: Callable[[], Runner]) -> None:
+        self._entrants: tuple[Runner, Callable[[], Runner]] | None = imported, compile_whole
+        self._winner = imported
+        self._lock = threading.Lock()
+
+    def __call__(self, feeds: Mapping[str, Any]) -> Sequence[Any]:
+        if self._entrants:
+            with self._lock:
+                if self._entrants:
+                    self._winner, self._entrants = _faster(*self._entrants, feeds), None
+        return self._winner(feeds)
+
+
+def _faster(
+    imported: Runner, compile_whole: Callable[[], Runner], feeds: Mapping[str, Any]
+) -> Runner:
+    from c2conv.backend.tuning import agrees
+
+    results = imported(feeds)
+    try:
+        whole = compile_whole()
+        if not all(map(agrees, results, whole(feeds))):
+            return whole
+    except EngineError:
+        return imported
+    seconds = race({"whole": partial(whole, feeds), "imported": partial(imported, feeds)})
+    return whole if seconds["whole"] <= seconds["imported"] else imported
 
 
 def _is_container(kind: onnx.TypeProto) -> bool:
