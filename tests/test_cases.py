@@ -97,7 +97,8 @@ def test_every_pure_operator_has_a_case():
         if rule.function.__module__.startswith("c2conv.runtime")
         and not (rule.stateful or rule.random is True)
     }
-    assert sorted(ours - covered) == []
+    needs_a_gpu_to_record = {("CopyCPUToGPU", ""), ("CopyGPUToCPU", "")}
+    assert sorted(ours - covered - needs_a_gpu_to_record) == []
 
 
 def test_every_export_rule_has_a_kernel_and_a_shape_rule():

@@ -1,0 +1,165 @@
+"""Normalizations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import FLOAT32, FLOATS
+from c2conv.netdef.net import Op
+from c2conv.ops import dims
+from c2conv.ops.dims import Dim
+from c2conv.ops.layout import channel_axis, image_demand, same_channels_demand
+from c2conv.ops.registry import Inputs, floats_like_result, shape_rule
+from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
+
+LEAST_NORM = 1e-12
+
+
+def epsilon(op: Op) -> float:
+    return op.get_float("epsilon", 1e-5)
+
+
+def channels_of(op: Op, x: Tensor, *parameters: Tensor, least_rank: int = 2) -> Dim:
+    """The number of channels, for each of which every parameter has one element."""
+    check_dtype(x, FLOATS)
+    check_rank(x, least_rank, None)
+    channels = x.shape[channel_axis(op, len(x.shape))]
+    for parameter in parameters:
+        size = dims.product(parameter.shape)
+        channels = dims.same(channels, size, "the numbers of channels and of their parameters")
+    return channels
+
+
+def _channel_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
+    channels = inputs[1].size if inputs[1] else None
+    rank = len(result.shape) if result.shape else 4
+    image = Demand(FLOAT32, ("N", channels)) if rank < 3 else image_demand(op, channels, rank - 2)
+    return [image.over(result), *[Demand(FLOAT32, (channels,))] * (len(inputs) - 1)]
+
+
+def is_training(op: Op) -> bool:
+    """Whether SpatialBN uses the batch's statistics, and not the stored ones."""
+    if op.get_bool("is_test"):
+        return False
+    if len(op.outputs) != 5:
+        raise InvalidError("without is_test=1 it trains, and must have 5 outputs; set is_test=1")
+    if (op.get_int("num_batches", 1) > 1) != (len(op.inputs) == 7):
+        raise InvalidError("'num_batches' over 1 goes with 7 inputs")
+    return True
+
+
+@shape_rule(
+    "SpatialBN",
+    demands=_channel_demands,
+    data={0},
+    weights={1, 2, 3, 4},
+    ignores=["momentum", "num_batches", "spatial"],
+)
+def batch_norm(
+    op: Op,
+    x: TensorType,
+    scale: TensorType,
+    bias: TensorType,
+    mean: TensorType,
+    variance: TensorType,
+    *sums: TensorType,
+) -> list[TensorType]:
+    statistic = scale.like((channels_of(op, x, scale, bias, mean, variance, *sums),))
+    return [x.like(), *[statistic] * (4 * is_training(op))]
+
+
+def group_count(op: Op, channels: Dim) -> Dim:
+    if op.type == "InstanceNorm":
+        return channels
+    count = op.get_int("group", 32)
+    dims.quotient(channels, count, "the number of channels")
+    return count
+
+
+@shape_rule("InstanceNorm", "GroupNorm", demands=_channel_demands, data={0}, weights={1, 2})
+def group_norm(op: Op, x: TensorType, scale: TensorType, bias: TensorType) -> list[TensorType]:
+    check_same_dtype(x, scale, bias)
+    statistic = x.like((x.shape[0], group_count(op, channels_of(op, x, scale, bias))))
+    return [x.like(), statistic, statistic]
+
+
+def layer_axis(op: Op, x: Tensor, *parameters: Tensor) -> int:
+    """LayerNorm normalizes from this axis on."""
+    check_rank(x, 2, None)
+    axis = dims.axis_index(op.get_int("axis", 1), len(x.shape))
+    if len(parameters) != 2 * op.get_bool("elementwise_affine"):
+        raise InvalidError("it takes a scale and a bias with elementwise_affine=1, and only then")
+    for parameter in parameters:
+        sizes = dims.product(parameter.shape), dims.product(x.shape[axis:])
+        dims.same(*sizes, "the numbers of parameters and features")
+    return axis
+
+
+def _layer_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
+    scale, axis, shape = inputs[-1], op.get_int("axis", 1), result.shape
+    if shape is None and len(inputs) > 1 and scale is not None and 0 < axis <= 8:
+        shape = ("N", *[None] * (axis - 1), *scale.shape)
+    return [Demand(FLOAT32, shape), Demand(FLOAT32), Demand(FLOAT32)]
+
+
+@shape_rule("LayerNorm", demands=_layer_demands, data={0}, weights={1, 2})
+def layer_norm(op: Op, x: TensorType, *parameters: TensorType) -> list[TensorType]:
+    check_dtype(x, FLOATS)
+    check_same_dtype(x, *parameters)
+    statistic = x.like((*x.shape[: layer_axis(op, x, *parameters)], 1))
+    return [x.like(), statistic, statistic]
+
+
+@dataclass(frozen=True)
+class Response:
+    """LRN divides by (bias + alpha * the mean square of `size` channels) ** beta."""
+
+    size: int
+    alpha: float
+    beta: float
+    bias: float
+
+    @property
+    def before(self) -> int:
+        return (self.size - 1) // 2
+
+
+def response_of(op: Op) -> Response:
+    if not 0 < (size := op.get_int("size")) <= 1 << 16:
+        raise InvalidError(f"argument 'size' must be 1 to 65536, not {size}")
+    return Response(
+        size, op.get_float("alpha", 0), op.get_float("beta", 0), op.get_float("bias", 1)
+    )
+
+
+@shape_rule("LRN", demands=lambda op, result, inputs: [same_channels_demand(op, result)], data={0})
+def lrn(op: Op, x: TensorType) -> list[TensorType]:
+    check_dtype(x, (FLOAT32,))
+    check_rank(x, 4, 4)
+    op.decoded(response_of)
+    return [x.like(), x.like()]
+
+
+def norm_axis(op: Op, x: Tensor) -> int:
+    """The axis along which Normalize works, or from which Softmax does."""
+    return dims.axis_index(op.get_int("axis", 1 if op.type == "Softmax" else -1), len(x.shape))
+
+
+@shape_rule("Softmax", "Normalize", "NormalizeL1", demands=floats_like_result)
+def along_axis(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, FLOATS)
+    norm_axis(op, x)
+    return x.like()
+
+
+def glu_axis(op: Op, x: Tensor) -> int:
+    return dims.axis_index(op.get_int("dim", -1), len(x.shape))
+
+
+@shape_rule("Glu", demands=lambda op, result, inputs: [Demand(FLOAT32)])
+def glu(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, FLOATS)
+    axis = glu_axis(op, x)
+    return x.like(dims.replaced(x.shape, axis, dims.quotient(x.shape[axis], 2, "the gated size")))
