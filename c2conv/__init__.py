@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from c2conv.backend.feeds import Outputs as Outputs
     from c2conv.backend.importing import onnx_to_caffe2 as onnx_to_caffe2
     from c2conv.backend.onnxifying import onnxifi as onnxifi
+    from c2conv.backend.optimizing import memonger as memonger
     from c2conv.backend.prepared import PreparedModel as PreparedModel
     from c2conv.backend.preparing import prepare as prepare
     from c2conv.backend.preparing import run_model as run_model
@@ -38,6 +39,7 @@ _MODULES = {
     "export_rule": "converters.to_onnx.registry",
     "kernel": "runtime.registry",
     "load_net": "formats.nets",
+    "memonger": "backend.optimizing",
     "onnx_to_caffe2": "backend.importing",
     "onnxifi": "backend.onnxifying",
     "prepare": "backend.preparing",

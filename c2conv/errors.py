@@ -32,6 +32,13 @@ class EngineError(Error):
     """An engine or a device is missing, or failed."""
 
 
+class PlanError(Error):
+    """A verifier found a fault in a partition or a memory plan that c2conv made."""
+
+    def __str__(self) -> str:
+        return f"a plan failed its check: {super().__str__()}. This is a bug in c2conv; report it"
+
+
 @dataclass(frozen=True)
 class Place:
     """Where an operator stands. Most have no name, so the first output stands in for one."""

@@ -22,14 +22,14 @@ class Region:
 
 
 def sweep(
-    graph: Graph, engines: Mapping[Node, str], has_effect: Callable[[Op], bool]
+    graph: Graph, engines: Mapping[Node, str], is_ordered: Callable[[Op], bool]
 ) -> list[Region]:
     """Regions in an order that can run. A node that `engines` leaves out is native.
 
     The sweep takes all the ready nodes of one engine, then of the next, so no cycle can arise.
-    Nodes with effects keep their order.
+    Nodes for which `is_ordered` holds keep their order.
     """
-    waiting, followers = _dependencies(graph, has_effect)
+    waiting, followers = _dependencies(graph, is_ordered)
     ready: dict[str, list[int]] = defaultdict(list)
     for index, node in enumerate(graph.nodes):
         if not waiting[index]:
@@ -51,18 +51,18 @@ def sweep(
 
 
 def _dependencies(
-    graph: Graph, has_effect: Callable[[Op], bool]
+    graph: Graph, is_ordered: Callable[[Op], bool]
 ) -> tuple[list[int], list[list[int]]]:
     """For each node, how many nodes it waits for, and which wait for it."""
     writer = {name: index for index, node in enumerate(graph.nodes) for name in node.outputs}
     waiting: list[int] = []
     followers: list[list[int]] = [[] for _ in graph.nodes]
-    last_effect = None
+    last_ordered = None
     for index, node in enumerate(graph.nodes):
         before = {writer[name] for name in node.inputs if name in writer}
-        if has_effect(node.op):
-            before.update(() if last_effect is None else (last_effect,))
-            last_effect = index
+        if is_ordered(node.op):
+            before.update(() if last_ordered is None else (last_ordered,))
+            last_ordered = index
         waiting.append(len(before))
         for other in before:
             followers[other].append(index)

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from c2conv.backend.engine import Engine
 from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE, Region, sweep
+from c2conv.backend.partition_verifier import verify_partition
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.netdef.blobs import Blob
 from c2conv.netdef.dataflow import Graph, Node
+from c2conv.netdef.net import Op
 from c2conv.ops import dims
 from c2conv.ops.inference import folded, infer
 from c2conv.ops.onnxifi import ONNXIFI
@@ -85,15 +87,22 @@ def place(
             reasons[node] = reason
             refused.add(node)
 
-    regions = sweep(graph, chosen, has_effect)
+    regions = sweep(graph, chosen, _is_ordered)
     small = [region for region in regions if _is_too_small(region, trial, options)]
     for node in (node for region in small for node in region.graph.nodes):
         reasons[node] = "its region is too small to be worth a call to the engine"
         del chosen[node]
     if small:
-        regions = sweep(graph, chosen, has_effect)
+        regions = sweep(graph, chosen, _is_ordered)
+    verify_partition(graph, regions, chosen, _is_ordered)
     undecided = frozenset(node for node in chosen if node not in trial.emitted)
     return Placement(graph, constants, trial.types, regions, reasons, frozenset(refused), undecided)
+
+
+def _is_ordered(op: Op) -> bool:
+    """Effects must keep their order, and so must draws from one seeded generator."""
+    rule = KERNELS.get(op)
+    return rule is not None and not rule.is_pure(op)
 
 
 def _reason_to_keep(

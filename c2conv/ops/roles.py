@@ -102,7 +102,7 @@ def find_demands(
     sources = dict(known)
     demands = dict.fromkeys(unknown, Demand())
     for _ in range(3 if unknown else 0):
-        wanted = _backward(graph, _forward(graph, sources, evaluate))
+        wanted = _backward(graph, types_past_errors(graph, sources, evaluate))
         solved = len(sources)
         for name in unknown:
             demand = demands[name] = demands[name].over(wanted.get(name, Demand()))
@@ -113,7 +113,7 @@ def find_demands(
     return demands
 
 
-def _forward(
+def types_past_errors(
     graph: Graph, sources: Mapping[str, TensorType], evaluate: Evaluator | None
 ) -> dict[str, TensorType]:
     """Inference that goes on past errors, since the sources are only guesses so far."""

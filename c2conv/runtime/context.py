@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+import threading
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from c2conv import limits
-from c2conv.netdef.blobs import Array, Blob, DType
+from c2conv.netdef.blobs import Array, Blob, DType, stored
 from c2conv.netdef.net import Net, Op
 from c2conv.ops.dims import Dim
+from c2conv.runtime.memory.arena import LEAST_BYTES, Arenas, Recording, Replay
 
 
 class Context:
@@ -20,11 +24,14 @@ class Context:
 
     def output(self, shape: Sequence[Dim], dtype: DType, index: int = 0) -> Array:
         """An uninitialized array that the kernel returns, whole or as a view, as output `index`."""
-        return np.empty(shape, dtype)  # type: ignore[arg-type]
+        return self._allocate(shape, dtype)
 
     def scratch(self, shape: Sequence[Dim], dtype: DType) -> Array:
         """An uninitialized array that lasts until the kernel returns."""
-        return np.empty(shape, dtype)  # type: ignore[arg-type]
+        return self._allocate(shape, dtype)
+
+    def _allocate(self, shape: Any, dtype: DType) -> Array:
+        return np.empty(shape, dtype)
 
     def filled(self, shape: Sequence[int], dtype: DType) -> Array:
         """An output whose size the model states freely, and that a limit therefore bounds."""
@@ -36,7 +43,9 @@ class Context:
 
     def writable(self, array: Array) -> Array:
         """An input to update and return: a copy, unless the caller gave up the original."""
-        return array.copy()
+        copy = self._allocate(array.shape, array.dtype)
+        np.copyto(copy, array)
+        return copy
 
     def generator(self, op: Op) -> np.random.Generator:
         """Random numbers, repeatable if the operator has a seed. They are not Caffe2's stream."""
@@ -56,3 +65,34 @@ class Context:
     def nested(self) -> Context:
         """The context for a nested net's kernels."""
         return self
+
+
+class ArenaContext(Context):
+    """Takes large arrays from an arena, which it asks for only when the first is due."""
+
+    def __init__(self, arenas: Arenas, inputs: Sequence[Blob]) -> None:
+        super().__init__()
+        self._arenas = arenas
+        self._inputs = inputs
+        self._key: Hashable = None
+        self._run: Recording | Replay | None = None
+        self._lock = threading.Lock()  # a kernel may allocate from threads of its own
+
+    def _allocate(self, shape: Any, dtype: DType) -> Array:
+        try:
+            size = math.prod(shape) * dtype.itemsize
+        except (TypeError, AttributeError):  # NumPy also takes a bare length, and a scalar type
+            dtype = np.dtype(dtype)
+            size = int(np.prod(shape)) * dtype.itemsize
+        if size < LEAST_BYTES or dtype.hasobject:
+            return np.empty(shape, dtype)
+        with self._lock:
+            if self._run is None:
+                self._key = tuple([getattr(stored(blob), "shape", None) for blob in self._inputs])
+                self._run = self._arenas.begin(self._key)
+            return self._run.allocate(shape, dtype, int(size))
+
+    def finish(self) -> None:
+        """Give the arena back, after a run that succeeded."""
+        if self._run is not None:
+            self._arenas.end(self._key, self._run)

@@ -23,7 +23,8 @@ from c2conv.netdef.net import Net, Op
 from c2conv.netdef.registry import as_results
 from c2conv.ops.inference import graph_of
 from c2conv.ops.types import TensorType
-from c2conv.runtime.context import Context
+from c2conv.runtime.context import ArenaContext, Context
+from c2conv.runtime.memory.arena import Arenas
 from c2conv.runtime.registry import KERNELS, has_effect
 
 KernelFunction = Callable[..., Any]
@@ -40,7 +41,7 @@ class Step:
 
 
 class Executor:
-    """Immutable, so threads can share it: all that a run changes is in its slots and context."""
+    """Threads can share it: all that a run changes is in its slots and its context."""
 
     def __init__(
         self,
@@ -51,6 +52,7 @@ class Executor:
         """`functions` run the nodes that are not plain operators, such as compiled regions."""
         constants, functions = constants or {}, functions or {}
         self.graph = graph
+        self.arenas = Arenas()
         self.inputs = tuple(name for name in graph.sources if name not in constants)
         frozen = [name for name in graph.sources if name in constants]
         written = [name for node in graph.nodes for name in node.outputs]
@@ -74,18 +76,24 @@ class Executor:
         )
 
     def run(self, inputs: Sequence[Blob], context: Context | None = None) -> list[Blob]:
-        """Never writes to `inputs`, and returns arrays that share memory with nothing."""
+        """Never writes to `inputs`, and returns arrays that share memory with nothing.
+
+        Without a `context`, kernels allocate from an arena.
+        """
+        planned = ArenaContext(self.arenas, inputs)
         with np.errstate(all="ignore"):
-            results = self.run_steps([read_only(blob) for blob in inputs], context or Context())
-        return _owned(results)
+            outputs = _owned(self.run_steps([read_only(b) for b in inputs], context or planned))
+        planned.finish()
+        return outputs
 
     def run_steps(self, inputs: Sequence[Blob], context: Context) -> list[Blob]:
         """Like `run`, but the results may be the inputs or the constants."""
         slots = [*inputs, *self._other_slots]
         for step in self.steps:
-            results = call(step.function, context, step.op, [slots[i] for i in step.reads])
+            results: Any = call(step.function, context, step.op, [slots[i] for i in step.reads])
             for slot, result in zip(step.writes, results):
                 slots[slot] = result
+            results = result = None  # an output that nothing reads must not outlast its step
             for slot in step.frees:
                 slots[slot] = None
         outputs = [slots[slot] for slot in self._outputs]

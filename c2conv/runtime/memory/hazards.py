@@ -1,0 +1,100 @@
+"""What real Caffe2 does with a blob's storage, as far as it limits sharing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+
+from google.protobuf import text_format
+
+from c2conv.netdef.net import Net, Op
+from c2conv.netdef.schema import Argument, NetDef
+from c2conv.netdef.text import parse_text
+from c2conv.ops.registry import SHAPE_RULES
+from c2conv.runtime.registry import KERNELS
+
+# These share or swap storage between blobs, read what an output held before, cross devices, or
+# store blobs under their names.
+_HOLD_ON_TO_BLOBS = re.compile(
+    r"Alias.*|UnsafeCoalesce|Accumulate|Free|Iter|Load|Save|Checkpoint|Print|Python.*|ATen"
+    r"|.*(En|De)queue.*|Copy.*(CPU|GPU|IDEEP).*|EnsureCPUOutput|RecurrentNetwork.*|rnn_internal_.*"
+)
+_TEXT_NET = re.compile(rb"\bop\s*:?\s*[{<]")
+_SEQUENTIAL_NETS = ("", "simple", "simple_refcount")
+
+_ELEMENTWISE = frozenset({"Clip", "LeakyRelu", "Relu", "Sigmoid", "Sum", "Tanh"})
+_PLAIN_ENGINES = ("", "CUDNN")
+_KEEP_THEIR_DTYPE = _ELEMENTWISE | frozenset(
+    """Add AveragePool AveragedLoss BatchMatMul ChannelShuffle Concat Conv ConvTranspose Copy Div
+    Dropout Elu FC Flatten InstanceNorm LayerNorm LRN MatMul MaxPool Mul NCHW2NHWC NHWC2NCHW PRelu
+    PadImage Reshape ResizeNearest Scale Softmax SoftmaxWithLoss SpatialBN Sub Transpose
+    """.split()  # noqa: SIM905
+)
+
+
+def named_blobs(net: Net) -> set[str]:
+    """The blobs whose names or storage something other than the net's dataflow depends on."""
+    names = {*net.external_inputs, *net.external_outputs, *_mentioned(net.header.arg)}
+    for op in net.ops:
+        names.update(op.proto.control_input, _mentioned(op.proto.arg))
+        if _holds_on_to_blobs(op):
+            names.update(op.inputs, op.outputs)
+    return names
+
+
+def _holds_on_to_blobs(op: Op) -> bool:
+    kernel, rule = KERNELS.get(op), SHAPE_RULES.get(op)
+    if _HOLD_ON_TO_BLOBS.fullmatch(op.type) or any(map(_nested_nets, op.proto.arg)):
+        return True
+    if kernel is None and rule is None:  # an unknown operator may do anything
+        return op.type.removesuffix("Gradient") not in _KEEP_THEIR_DTYPE
+    return bool(kernel and kernel.stateful)
+
+
+def _nested_nets(argument: Argument) -> list[NetDef]:
+    nets = [*argument.nets, argument.n] if argument.HasField("n") else [*argument.nets]
+    if argument.name.endswith("net") and _TEXT_NET.search(argument.s):
+        with suppress(text_format.ParseError, UnicodeDecodeError):
+            nets.append(parse_text(argument.s.decode()))
+    return nets
+
+
+def _mentioned(arguments: Iterable[Argument]) -> Iterator[str]:
+    for argument in arguments:
+        if argument.name in ("values", "onnx_model"):
+            continue
+        for text in (argument.s, *argument.strings):
+            yield text.decode(errors="backslashreplace")
+        for proto in _nested_nets(argument):
+            nested = Net.from_proto(proto)
+            yield from named_blobs(nested)
+            yield from (name for op in nested.ops for name in op.inputs + op.outputs)
+
+
+def may_overwrite(op: Op) -> bool:
+    """Whether Caffe2 lets the first output replace the first input, whatever the shapes."""
+    if op.engine not in _PLAIN_ENGINES or not op.inputs or len(op.outputs) != 1:
+        return False
+    if op.type in ("Add", "Mul"):
+        return op.get_bool("broadcast")  # otherwise the output may be larger than the input
+    return op.type in _ELEMENTWISE or (op.type == "SpatialBN" and op.get_bool("is_test"))
+
+
+def keeps_dtype(op: Op, output: int) -> bool:
+    """Whether an output has the first input's dtype. It serves where shapes are not known."""
+    if not op.inputs or op.engine.startswith("DNNLOWP"):
+        return False
+    if op.type.endswith("Gradient"):
+        return op.type.removesuffix("Gradient") in _KEEP_THEIR_DTYPE
+    return output == 0 and op.type in _KEEP_THEIR_DTYPE
+
+
+def device_of(op: Op, net: Net) -> tuple[Hashable, ...]:
+    """It starts with the device's type, which is 0 for a CPU."""
+    device = (op.proto if op.proto.HasField("device_option") else net.header).device_option
+    return device.device_type, device.device_id, device.node_name, device.numa_node_id
+
+
+def runs_in_parallel(net: Net) -> bool:
+    return net.header.type not in _SEQUENTIAL_NETS

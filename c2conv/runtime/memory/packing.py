@@ -1,0 +1,147 @@
+"""Fit buffers with known lifetimes into little memory, in time about linear in their number."""
+
+from __future__ import annotations
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple, TypeAlias
+
+# Largest-first packs best, but compares each buffer with all that live beside it. Past this
+# many comparisons for each buffer, a sweep in time order stands in.
+_EFFORT = 64
+
+
+class Buffer(NamedTuple):
+    """It is in use from step `first` to step `last`, both included."""
+
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each buffer starts in one block of `size` bytes."""
+
+    offsets: tuple[int, ...]
+    size: int
+
+
+MayFollow: TypeAlias = Callable[[int, int], bool]
+"""Whether the second buffer may take over from the first, given that their steps are apart."""
+
+
+def live_peak(buffers: Sequence[Buffer]) -> int:
+    """The most bytes in use at one step: no packing needs less."""
+    changes = [(b.first, b.size) for b in buffers] + [(b.last + 1, -b.size) for b in buffers]
+    return max(accumulate(change for _, change in sorted(changes)), default=0)
+
+
+def lay_out(buffers: Sequence[Buffer]) -> Layout:
+    """Largest first, each into the tightest gap among those that live beside it."""
+    offsets = [-1] * len(buffers)
+    neighbours = _neighbours(buffers)
+    if neighbours is None:
+        start = 0
+        for group in share(buffers):
+            for index in group:
+                offsets[index] = start
+            start += max(buffers[index].size for index in group)
+    else:
+        for index in _largest_first(buffers):
+            taken = [(offsets[i], buffers[i].size) for i in neighbours[index] if offsets[i] >= 0]
+            offsets[index] = _tightest_gap(sorted(taken), buffers[index].size)
+    size = max((offset + buffer.size for offset, buffer in zip(offsets, buffers)), default=0)
+    return Layout(tuple(offsets), size)
+
+
+def share(buffers: Sequence[Buffer], may_follow: MayFollow = lambda a, b: True) -> list[list[int]]:
+    """Groups of buffers, each in time order, that take turns in one blob as large as any."""
+    groups = _share_in_time_order(buffers, may_follow)
+    by_size = _share_largest_first(buffers, may_follow)
+    choices = [groups] if by_size is None else [by_size, groups]
+    return min(choices, key=lambda gs: sum(max(buffers[i].size for i in g) for g in gs))
+
+
+def _in_time_order(buffers: Sequence[Buffer]) -> list[int]:
+    return sorted(range(len(buffers)), key=lambda index: buffers[index].first)
+
+
+def _largest_first(buffers: Sequence[Buffer]) -> list[int]:
+    return sorted(range(len(buffers)), key=lambda i: (-buffers[i].size, buffers[i].first))
+
+
+def _neighbours(buffers: Sequence[Buffer]) -> list[list[int]] | None:
+    """For each buffer, those in use at the same time; None if there are too many."""
+    neighbours: list[list[int]] = [[] for _ in buffers]
+    live: list[int] = []
+    effort = _EFFORT * len(buffers)
+    for index in _in_time_order(buffers):
+        live = [other for other in live if buffers[other].last >= buffers[index].first]
+        if (effort := effort - len(live)) < 0:
+            return None
+        for other in live:
+            neighbours[other].append(index)
+        neighbours[index] += live
+        live.append(index)
+    return neighbours
+
+
+def _tightest_gap(taken: Sequence[tuple[int, int]], size: int) -> int:
+    gaps, end = [], 0
+    for start, length in taken:
+        if start - end >= size:
+            gaps.append((start - end, end))
+        end = max(end, start + length)
+    return min(gaps)[1] if gaps else end
+
+
+def _share_largest_first(
+    buffers: Sequence[Buffer], may_follow: MayFollow
+) -> list[list[int]] | None:
+    def precedes(a: int, b: int) -> bool:
+        return buffers[a].last < buffers[b].first and may_follow(a, b)
+
+    groups: list[list[int]] = []
+    effort = _EFFORT * len(buffers)
+    for index in _largest_first(buffers):
+        for group in groups:
+            if (effort := effort - 1) < 0:
+                return None
+            at = bisect_left(group, buffers[index].first, key=lambda i: buffers[i].first)
+            if (at == 0 or precedes(group[at - 1], index)) and (
+                at == len(group) or precedes(index, group[at])
+            ):
+                group.insert(at, index)
+                break
+        else:
+            groups.append([index])
+    return groups
+
+
+def _share_in_time_order(buffers: Sequence[Buffer], may_follow: MayFollow) -> list[list[int]]:
+    """Each takes the smallest free blob that fits, or else grows the largest."""
+    groups: list[list[int]] = []
+    busy: list[tuple[int, int, int]] = []  # last step, size, group
+    free: list[tuple[int, int]] = []  # size, and minus the group: the newest comes first
+    for index in _in_time_order(buffers):
+        buffer = buffers[index]
+        while busy and busy[0][0] < buffer.first:
+            _, size, group = heapq.heappop(busy)
+            insort(free, (size, -group))
+        fit = bisect_left(free, (buffer.size,))
+        larger = range(fit, min(fit + _EFFORT // 2, len(free)))
+        smaller = range(fit - 1, max(fit - _EFFORT // 2, -1), -1)
+        candidates = (at for side in (larger, smaller) for at in side)
+        at = next((at for at in candidates if may_follow(groups[-free[at][1]][-1], index)), None)
+        if at is None:
+            size, group = 0, len(groups)
+            groups.append([])
+        else:
+            size, group = free[at][0], -free.pop(at)[1]
+        groups[group].append(index)
+        heapq.heappush(busy, (buffer.last, max(size, buffer.size), group))
+    return groups
