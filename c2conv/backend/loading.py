@@ -17,6 +17,7 @@ from c2conv.netdef.blobs import Blob
 from c2conv.netdef.dataflow import Graph, free_blobs, to_ssa, unread_outputs
 from c2conv.netdef.net import Net, Op
 from c2conv.ops.inference import closed
+from c2conv.ops.onnxifi import frozen_blobs
 from c2conv.ops.roles import find_placeholders
 from c2conv.runtime.registry import has_effect
 
@@ -73,7 +74,7 @@ def load_model(
     _check_aliases(whole)
     graph = whole.pruned(has_effect)
 
-    feedable = frozenset(outer.union(free))
+    feedable = frozenset(outer.union(free) - frozen_blobs(ops))
     if unknown := [name for name in declared if name not in feedable]:
         candidates = [name for name in graph.sources if name not in stored]
         raise ModelError(

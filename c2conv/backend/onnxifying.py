@@ -73,7 +73,10 @@ class Partition:
             net.ClearField(field)
         graph = Graph(tuple(nodes), self.placement.graph.outputs)
         net.op.extend(to_operators(graph, self.model.output_names, self.model.feedable))
-        net.external_input.extend(dict.fromkeys([*self.model.input_reasons, *graph.sources]))
+        unread = [n for n in self.model.net.external_inputs if n not in self.model.weights]
+        net.external_input.extend(
+            dict.fromkeys([*self.model.input_reasons, *graph.sources, *unread])
+        )
         net.external_output.extend(self.model.output_names)
         return net
 
@@ -82,7 +85,8 @@ class Partition:
 
         from c2conv.converters.to_onnx.driver import Conversion
 
-        types, nodes, weight_bytes = self.placement.types, [], 0
+        types, weight_bytes, frozen = self.placement.types, 0, list(self.model.weights)
+        nodes: list[Node] = []
         # Folding may have used any input's sizes, so the first region takes all, to check them.
         checked = [name for name in self.model.input_reasons if name in self.model.graph.sources]
         checked = [name for name in checked if name in types] if self._folds_sizes() else []
@@ -92,7 +96,6 @@ class Partition:
                 nodes += graph.nodes
                 continue
             sources = {name: types[name] for name in (*graph.sources, *checked)}
-            checked = []
             weight_bytes += sum(t.const.nbytes for t in sources.values() if t.const is not None)
             if weight_bytes > _MOST_WEIGHT_BYTES:
                 raise ModelError(
@@ -103,8 +106,9 @@ class Partition:
             inputs = tuple(name for name, tensor in sources.items() if tensor.const is None)
             quantized = {i: q for i, n in enumerate(graph.outputs) if (q := types[n].quantization)}
             blobs = {v: b for node in graph.nodes for v, b in zip(node.outputs, node.op.outputs)}
-            op = Op(onnxifi_op(model, inputs, [blobs[name] for name in graph.outputs], quantized))
-            nodes.append(Node(op, inputs, graph.outputs))
+            op = onnxifi_op(model, inputs, [blobs[n] for n in graph.outputs], quantized, frozen)
+            nodes.append(Node(Op(op), inputs, graph.outputs))
+            checked, frozen = [], []
         return nodes
 
     def _folds_sizes(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -45,8 +45,15 @@ def onnxifi_op(
     inputs: Sequence[str],
     outputs: Sequence[str],
     quantized: Mapping[int, Quantization] | None = None,
+    frozen: Sequence[str] = (),
 ) -> OperatorDef:
-    return make_op(ONNXIFI, inputs, outputs, **onnxifi_arguments(model, quantized))
+    """`frozen` names weights that went into the net's models, so that no feed can change them."""
+    arguments = onnxifi_arguments(model, quantized)
+    return make_op(ONNXIFI, inputs, outputs, frozen=frozen or None, **arguments)
+
+
+def frozen_blobs(ops: Iterable[Op]) -> set[str]:
+    return {name for op in ops if op.type == ONNXIFI for name in op.get_names("frozen")}
 
 
 @dataclass(frozen=True)

@@ -40,13 +40,15 @@ def test_random_nets_survive_saving_and_loading(seed, tmp_path):
 def test_a_wholly_supported_net_is_one_operator_that_needs_no_init_net():
     ops = [make_op("Add", ["x", "w"], ["y"], broadcast=1), make_op("Relu", ["y"], ["y"])]
     init = make_net([make_fill("w", X[1]), make_op("ConstantFill", [], ["x"], shape=[1])])
-    net = c2conv.onnxifi(make_net(ops, ["x", "w"], ["y"]), init, {"x": [3, 4], "w": [4]})
+    net = c2conv.onnxifi(make_net(ops, ["x", "w"], ["y"]), init, {"x": [3, 4]})
     assert (types_of(net), net.external_input) == (["Onnxifi"], ["x"])
     onnx.checker.check_model(next(a.s for a in net.op[0].arg if a.name == "onnx_model"))
     for weights in (None, init):
         (y,) = c2conv.run_model(net, X, init_net=weights, backend="onnxruntime", fallback=False)
         np.testing.assert_array_equal(y, np.maximum(X + X[1], 0))
     assert c2conv.onnxifi(net) == net
+    with pytest.raises(c2conv.Error, match="no input 'w'"):
+        c2conv.run_model(net, {"x": X, "w": X[0]}, init_net=init)
 
 
 def test_a_hint_for_a_custom_operators_output_lets_the_rest_in():
