@@ -103,6 +103,10 @@ class Term:
         values, indices = self.g.emit_many("TopK", 2, self.value, count, largest=int(largest))
         return Term(self.g, values), Term(self.g, indices)
 
+    def best(self, limit: int) -> tuple[Term, Term]:
+        """Like `top`, for an axis that may be shorter than `limit`; 0 takes all."""
+        return self.top(self.size(-1).apply("Min", limit) if limit else self.size(-1))
+
     def ascending(self) -> Term:
         """A vector, sorted."""
         return self.top(self.size(0), largest=False)[0]

@@ -18,6 +18,13 @@ _MOST_SAMPLES = 1 << 14
 _FARTHEST_PIXEL = 1 << 30
 
 
+def loop_input(array: Array) -> Array:
+    """Contiguous and read-only, so that one compiled version of a loop serves every caller."""
+    array = np.ascontiguousarray(array).view()
+    array.flags.writeable = False
+    return array
+
+
 def image_indices(rois: Array, columns: int, batch: int) -> Array:
     """The image of each RoI, whose box has so many columns."""
     indices = rois[:, 0] if rois.shape[1] > columns else np.zeros(len(rois), FLOAT32)
@@ -35,9 +42,7 @@ def _channels_last(ctx: Context, x: Array, nhwc: bool) -> Array:
         copy = ctx.scratch(x.shape, x.dtype)
         copy[...] = x
         x = copy
-    x = x.view()
-    x.flags.writeable = False  # so that one compiled version serves every caller
-    return x
+    return loop_input(x)
 
 
 def _spans(boxes: Array, pooling: meaning.Pooling) -> Array:
