@@ -52,6 +52,12 @@ def find_nets(folder: Path) -> tuple[dict[Path, Net], dict[Path, Net]]:
     return predict, init
 
 
+def model_files(folder: Path) -> list[Path]:
+    """The files of a folder that `read_folder` may read as the model."""
+    predict, init = find_nets(folder)
+    return [*predict, *init]
+
+
 def read_folder(folder: Path, with_init: bool = True) -> tuple[Net, Net | None]:
     """The one predict net in a folder, and its init net if there is one."""
     predict, init = find_nets(folder)

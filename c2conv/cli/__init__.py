@@ -1,0 +1,48 @@
+"""The command line. A command parses, calls the API and prints; its module loads when it runs."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from c2conv import __version__
+from c2conv.cli import console
+from c2conv.errors import Error
+
+# The module of a command has its name, with "_" for "-", and offers `command`.
+COMMANDS = {
+    "caffe2-to-onnx": "Convert a Caffe2 model to ONNX.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        return importlib.import_module(f"c2conv.cli.{name.replace('-', '_')}").command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(sorted(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with console.showing_warnings_and_progress():
+                return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(console.safe(str(error))) from None
+        except MemoryError:
+            raise click.ClickException(
+                "out of memory. Use smaller inputs, or a machine with more memory"
+            ) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="c2conv")
+def main() -> None:
+    """Convert Caffe2 models to and from ONNX, and run them, with no Caffe2 installed."""

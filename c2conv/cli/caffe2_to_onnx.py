@@ -1,0 +1,57 @@
+"""`c2conv caffe2-to-onnx`."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+from c2conv.cli import console
+from c2conv.cli.options import ModelArguments, model_arguments
+from c2conv.errors import FileError
+
+
+@click.command("caffe2-to-onnx")
+@model_arguments
+@click.option(
+    "-o", "--output", default="-", metavar="FILE", help="The ONNX file; standard output by default."
+)
+@click.option("--caffe2-net-name", "name", metavar="NAME", help="The name of the ONNX graph.")
+@click.option("--opset", type=int, metavar="N", help="The ONNX opset, from 13; 18 by default.")
+@click.option(
+    "--allow-custom-ops",
+    is_flag=True,
+    help="Keep operators that have no ONNX form as nodes that only c2conv runs.",
+)
+def command(
+    model: ModelArguments, output: str, name: str | None, opset: int | None, allow_custom_ops: bool
+) -> None:
+    """Convert a Caffe2 model to ONNX.
+
+    MODEL is a predict net, binary or text, or the model's folder. Input types are inferred, with
+    a symbolic batch size. A model over 2 GB gets its weights in FILE.data.
+    """
+    from c2conv.backend.exporting import export_model
+    from c2conv.formats.files import STANDARD_STREAM
+    from c2conv.formats.onnx_writer import write_onnx
+
+    if output == STANDARD_STREAM and sys.stdout.isatty():
+        raise FileError("an ONNX model is binary, and this is a terminal. Name a file with -o")
+    model.check_outputs(output, None if output == STANDARD_STREAM else f"{output}.data")
+    loaded = model.load()
+    exported = export_model(loaded, opset, name, allow_custom_ops)
+    written = write_onnx(exported, output)
+
+    for spec in loaded.inputs:
+        is_decided = spec.name in loaded.stored and spec.name not in loaded.declared
+        why = f" ({loaded.input_reasons[spec.name]})" if is_decided else ""
+        console.note(f"Input  {spec.name!r}: {spec.type_text}{why}")
+    for spec, value in zip(loaded.outputs, exported.graph.outputs):
+        console.note(f"Output {value.name!r}: {spec.type_text}")
+    if all(map(os.path.isfile, written)):
+        console.note(
+            f"Wrote {' and '.join(written)}: {len(exported.graph)} nodes, "
+            f"opset {exported.opset_imports['']}, "
+            f"{console.size(sum(map(os.path.getsize, written)))}"
+        )

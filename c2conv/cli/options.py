@@ -1,0 +1,191 @@
+"""The arguments that commands share."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import click
+
+from c2conv.errors import ModelError
+
+if TYPE_CHECKING:
+    from c2conv.backend.model import Model
+    from c2conv.backend.prepared import PreparedModel
+
+Command: TypeAlias = Callable[..., None]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+
+_DECLARATION = re.compile(r"(?P<name>.+):(?P<dtype>\w+)?(?:\[(?P<shape>[^\[\]]*)\])?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ModelArguments:
+    """A model as the command line names it."""
+
+    path: str
+    init_net: str | None
+    value_info: dict[str, Any] | None
+    outputs: list[str] | None
+
+    def check_outputs(self, *outputs: str | None, also_read: Sequence[str | None] = ()) -> None:
+        """Refuse, before any long work, outputs that cannot be written or are the model's files."""
+        from pathlib import Path
+
+        from c2conv.formats.files import check_outputs
+        from c2conv.formats.folders import model_files
+
+        replaces = any(output and os.path.exists(output) for output in outputs)
+        inside = model_files(Path(self.path)) if replaces and os.path.isdir(self.path) else []
+        check_outputs(outputs, [self.path, self.init_net, *inside, *also_read])
+
+    def load(self) -> Model:
+        """As a Caffe2 model."""
+        from c2conv.backend.loading import load_model
+
+        return load_model(self.path, self.init_net, self.value_info, self.outputs)
+
+    def prepare(self, **options: Any) -> PreparedModel:
+        from c2conv.backend.preparing import prepare
+
+        return prepare(
+            self.path, self.init_net, value_info=self.value_info, outputs=self.outputs, **options
+        )
+
+
+def model_arguments(function: Command) -> Command:
+    """Adds MODEL and the flags that complete it. The command takes `model: ModelArguments`."""
+
+    @click.argument("path", metavar="MODEL")
+    @click.option(
+        "--caffe2-init-net",
+        "--init-net",
+        "init_net",
+        metavar="FILE",
+        help="The weights: an init net or a checkpoint.",
+    )
+    @click.option(
+        "--input",
+        "declarations",
+        multiple=True,
+        metavar="NAME:TYPE[SIZES]",
+        help="Declare an input, as in 'data:float32[N,3,224,224]'. Repeatable.",
+    )
+    @click.option(
+        "--value-info",
+        metavar="JSON",
+        help="""The same with ONNX's type codes, as in '{"data": [1, [1, 3, 224, 224]]}'.""",
+    )
+    @click.option(
+        "--outputs",
+        multiple=True,
+        metavar="A,B",
+        help="Return these blobs in the place of the model's outputs.",
+    )
+    @functools.wraps(function)
+    def command(
+        path: str,
+        init_net: str | None,
+        declarations: Sequence[str],
+        value_info: str | None,
+        outputs: Sequence[str],
+        **others: Any,
+    ) -> None:
+        declared = _parse_json(value_info) | dict(map(_parse_declaration, declarations))
+        names = [name for group in outputs for name in group.split(",") if name]
+        function(model=ModelArguments(path, init_net, declared or None, names or None), **others)
+
+    return command
+
+
+def _parse_json(text: str | None) -> dict[str, Any]:
+    try:
+        value_info = {} if text is None else json.loads(text)
+    except (ValueError, RecursionError) as error:
+        value_info, text = None, f"{error}"
+    else:
+        text = "it is not an object"
+    if not isinstance(value_info, dict):
+        raise ModelError(
+            f"--value-info is malformed: {text}. Write it as '{{\"data\": [1, [1, 3, 224, 224]]}}',"
+            " or use --input 'data:float32[N,3,224,224]'"
+        )
+    return value_info
+
+
+def _parse_declaration(text: str) -> tuple[str, tuple[str, list[int | str | None] | None]]:
+    match = _DECLARATION.fullmatch(text)
+    if not match or (match["dtype"] is None and match["shape"] is None):
+        raise ModelError(f"--input {text!r} is malformed. Write it as 'data:float32[N,3,224,224]'")
+    shape = match["shape"]
+    sizes = [_parse_size(size.strip()) for size in shape.split(",")] if shape else []
+    return match["name"], (match["dtype"] or "float32", None if shape is None else sizes)
+
+
+def _parse_size(text: str) -> int | str | None:
+    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None if text == "?" else text
+
+
+_BACKEND_OPTIONS = {
+    "backend": click.option(
+        "--backend",
+        default="auto",
+        metavar="NAME",
+        help="auto (the default), native, onnxruntime, tvm or tuned.",
+    ),
+    "device": click.option(
+        "--device", default="cpu", metavar="NAME", help="cpu (the default), cuda or cuda:1."
+    ),
+    "threads": click.option(
+        "--threads",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Threads for one run; all cores by default.",
+    ),
+    "fallback": click.option(
+        "--fallback/--no-fallback",
+        default=True,
+        help="Whether what the engine cannot take runs natively (the default), or is an error.",
+    ),
+    "keep_native": click.option(
+        "--keep-native",
+        multiple=True,
+        metavar="TYPE|POSITION",
+        callback=lambda ctx, parameter, values: [
+            int(item) if item.isdecimal() else item for value in values for item in value.split(",")
+        ],
+        help="Keep these operators off the engine. Repeatable.",
+    ),
+    "min_region_size": click.option(
+        "--min-region-size",
+        type=click.IntRange(min=1),
+        default=1,
+        metavar="N",
+        help="Run smaller regions natively.",
+    ),
+    "tf32": click.option("--tf32", is_flag=True, help="Let CUDA multiply in TF32."),
+}
+
+
+def backend_options(*, without: Sequence[str] = ()) -> Callable[[Command], Command]:
+    """Adds the flags of `prepare`. The command takes them as the dict `options`."""
+    names = [name for name in _BACKEND_OPTIONS if name not in without]
+
+    def decorate(function: Command) -> Command:
+        @functools.wraps(function)
+        def command(**arguments: Any) -> None:
+            options = {name: arguments.pop(name) for name in names}
+            function(options=options, **arguments)
+
+        decorated: Command = command
+        for name in reversed(names):
+            decorated = _BACKEND_OPTIONS[name](decorated)
+        return decorated
+
+    return decorate
