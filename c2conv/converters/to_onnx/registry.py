@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 OLDEST_OPSET = 13
 DEFAULT_OPSET = 18
-NEWEST_OPSET = 28  # the newest that onnxruntime runs
+NEWEST_OPSET = 27  # the newest that onnxruntime runs whole: it lacks 28's QuantizeLinear
 
 
 @dataclass(frozen=True)
