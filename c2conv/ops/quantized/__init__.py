@@ -1,0 +1,1 @@
+"""The Int8 operators, in Caffe2's default (mobile) engine and in DNNLOWP."""

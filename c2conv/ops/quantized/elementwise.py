@@ -1,0 +1,117 @@
+"""Int8 functions of one or more tensors, element by element or row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from c2conv.errors import InvalidError, UnsupportedError
+from c2conv.netdef.blobs import Array, Quantization
+from c2conv.netdef.net import Op
+from c2conv.ops import arithmetic
+from c2conv.ops.quantized.engines import (
+    float_twin,
+    float_type,
+    int8_shape_rule,
+    is_dnnlowp,
+    name_of,
+    twin_results,
+)
+from c2conv.ops.quantized.parameters import (
+    TABLE_INPUTS,
+    Output,
+    check_dnnlowp_settings,
+    given_quantization,
+    kept_output,
+    output_of,
+    quantization_of,
+    real_type,
+)
+from c2conv.ops.registry import SHAPE_RULES, Inputs
+from c2conv.ops.types import Demand, TensorType, check_rank
+
+SUMS = ("Add", "AddRelu", "Sum", "SumRelu")
+BATCH_NORMS = ("SpatialBN", "SpatialBNRelu")
+PROBABILITIES = Quantization(1 / 256, 0)
+_TABLE_OUTPUTS = {
+    "Tanh": Quantization(float(np.float32(1 / 127)), 128),
+    "Sigmoid": Quantization(float(np.float32(0.5 / 127)), 0),
+}
+
+
+def shaped_like_result(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
+    count = 1 if op.has("broadcast") else len(inputs)
+    return [Demand(shape=result.shape)] * count
+
+
+def twin_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand | None]:
+    """The float twin's demands. They reach a net's input through the Quantize before it."""
+    twin = op.decoded(float_twin)
+    demands = SHAPE_RULES.require(twin).demands
+    return demands(twin, result, inputs) if demands else ()
+
+
+def broadcasts(op: Op) -> bool:
+    return is_dnnlowp(op) and float_type(op) in ("Add", "Mul") and op.get_bool("broadcast")
+
+
+@int8_shape_rule(*SUMS, "Mul", demands=shaped_like_result)
+def combine(op: Op, first: TensorType, *others: TensorType) -> TensorType:
+    if len(others) != 1 and not (is_dnnlowp(op) and float_type(op) == "Sum"):
+        raise InvalidError(f"it takes 2 inputs, not {1 + len(others)}")
+    terms = [real_type(op, tensor) for tensor in (first, *others)]
+    if broadcasts(op):
+        return output_of(op).type(arithmetic.align(op, first.shape, others[0].shape)[0])
+    return output_of(op).type(arithmetic.common_shape(*terms))
+
+
+@int8_shape_rule("Relu", demands=shaped_like_result, ignores=("dequantize_output",))
+def relu(op: Op, x: TensorType) -> TensorType:
+    return kept_output(op, quantization_of(op, x)).type(x.shape)
+
+
+def leaky_slope(op: Op) -> float:
+    alpha = op.get_float("alpha", 0.01)
+    if not 0 < alpha < 1:
+        raise InvalidError(f"argument 'alpha' must be between 0 and 1, not {alpha:g}")
+    return alpha
+
+
+@int8_shape_rule("LeakyRelu", demands=shaped_like_result)
+def leaky_relu(op: Op, x: TensorType) -> TensorType:
+    quantization_of(op, x)
+    leaky_slope(op)
+    return output_of(op).type(x.shape)
+
+
+def dnnlowp_table(op: Op) -> Array:
+    """DNNLOWP's Tanh or Sigmoid of each byte: tanh, averaged over the two ends of a step."""
+    step, steps = TABLE_INPUTS["Tanh"].scale, np.arange(-128, 128)
+    mean = (np.tanh((steps - 0.5) * step) + np.tanh((steps + 0.5) * step)) / 2
+    levels = np.where(abs(steps) < 127, np.rint(mean * 127), np.sign(steps) * 127)
+    return (levels + (128 if name_of(op) == "Tanh" else 127)).astype(np.uint8)
+
+
+@int8_shape_rule("Sigmoid", "Tanh", "Softmax", demands=shaped_like_result)
+def squash(op: Op, x: TensorType) -> TensorType:
+    quantization_of(op, x)
+    given = given_quantization(op)
+    if is_dnnlowp(op):
+        check_dnnlowp_settings(op)
+        return Output(_TABLE_OUTPUTS[name_of(op)]).type(x.shape)
+    if name_of(op) == "Softmax":
+        check_rank(x, 1, None)
+    if given != PROBABILITIES:
+        raise InvalidError("'Y_scale' must be 1/256, and 'Y_zero_point' 0")
+    return Output(given).type(x.shape)
+
+
+@int8_shape_rule(*BATCH_NORMS, demands=twin_demands, weights=range(1, 5), ignores=("momentum",))
+def batch_norm(
+    op: Op, x: TensorType, scale: TensorType, bias: TensorType, mean: TensorType, var: TensorType
+) -> TensorType:
+    if not op.get_bool("is_test"):
+        raise UnsupportedError("only is_test=1 is supported")
+    y = twin_results(op.decoded(float_twin), real_type(op, x), scale, bias, mean, var)[0]
+    return output_of(op).type(y.shape)

@@ -1,0 +1,81 @@
+"""Which engine runs an int8 operator, under which names, and which float operator it mirrors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from c2conv.netdef.net import Op
+from c2conv.netdef.registry import as_results, engine_of
+from c2conv.ops.registry import SHAPE_RULES, shape_rule
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DNNLOWP = "DNNLOWP"
+_IN_BOTH = {
+    *("Quantize", "Dequantize", "Add", "Sum", "SumRelu", "Relu", "Sigmoid"),
+    *("Conv", "ConvRelu", "FC", "AveragePool", "MaxPool", "Concat", "ChannelShuffle"),
+}
+_ONLY_IN_DNNLOWP = {"Mul", "Tanh", "FCRelu", "SpatialBN", "SpatialBNRelu"}
+_ONLY_PREFIXED = {"FCRelu", "SpatialBNRelu"}
+
+# Settings of the calibration that chose the scales, and of DNNLOWP's own diagnostics.
+_CALIBRATION = (
+    *("activation_quantization_kind", "activation_p99_threshold", "weight_p99_threshold"),
+    *("preserve_activation_sparsity", "preserve_weight_sparsity", "weight_quantization_kind"),
+    *("measure_quantization_error", "constant_weight", "nbits_in_non_outlier"),
+)
+
+
+def name_of(op: Op) -> str:
+    """The type without its prefix, which DNNLOWP does not need."""
+    return op.type.removeprefix("Int8")
+
+
+def is_dnnlowp(op: Op) -> bool:
+    """An operator that asks for DNNLOWP, which lacks it, runs in the default engine."""
+    name = name_of(op)
+    return engine_of(op) == DNNLOWP and (name in _IN_BOTH or name in _ONLY_IN_DNNLOWP)
+
+
+def has_fused_relu(op: Op) -> bool:
+    return name_of(op).endswith("Relu") and name_of(op) not in ("Relu", "LeakyRelu")
+
+
+def float_type(op: Op) -> str:
+    return name_of(op).removesuffix("Relu") if has_fused_relu(op) else name_of(op)
+
+
+def float_twin(op: Op) -> Op:
+    """The float operator with the same arguments."""
+    return op.recast(float_type(op))
+
+
+def twin_results(twin: Op, *inputs: Any) -> tuple[Any, ...]:
+    """What the shape rule of a float twin says."""
+    return as_results(SHAPE_RULES.require(twin).function(twin, *inputs))
+
+
+def _spellings(name: str) -> list[tuple[str, str]]:
+    spellings = [(f"Int8{name}", DNNLOWP)]
+    if name not in _ONLY_IN_DNNLOWP:
+        spellings.append((f"Int8{name}", ""))
+    if name in (_IN_BOTH | _ONLY_IN_DNNLOWP) - _ONLY_PREFIXED:
+        spellings.append((name, DNNLOWP))
+    return spellings
+
+
+def int8(register: Callable[..., Any], *names: str, **options: Any) -> Callable[[F], F]:
+    """Apply `kernel` or `export_rule` to each type and engine under which Caffe2 knows `names`."""
+
+    def register_all(function: F) -> F:
+        for name in names:
+            for op_type, engine in _spellings(name):
+                register(op_type, engine=engine, **options)(function)
+        return function
+
+    return register_all
+
+
+def int8_shape_rule(*names: str, ignores: tuple[str, ...] = (), **options: Any) -> Callable[[F], F]:
+    return int8(shape_rule, *names, quantized=True, ignores=ignores + _CALIBRATION, **options)

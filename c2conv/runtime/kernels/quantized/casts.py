@@ -1,0 +1,34 @@
+"""Kernels for the int8 fills, Quantize and Dequantize."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from c2conv.netdef.blobs import FLOAT32, Array, Blob, Quantized
+from c2conv.netdef.net import Op
+from c2conv.ops.quantized import casts
+from c2conv.ops.quantized.engines import int8, is_dnnlowp
+from c2conv.ops.quantized.parameters import dnnlowp_steps, output_of
+from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.quantized.rounding import checked, dequantized, saturated
+from c2conv.runtime.registry import kernel
+
+
+@int8(kernel, *casts.FILLS)
+def fill(ctx: Context, op: Op) -> Quantized:
+    return op.decoded(casts.filled)
+
+
+@int8(kernel, "Quantize")
+def quantize(ctx: Context, op: Op, x: Array) -> Blob:
+    checked(op, x)
+    output = output_of(op)
+    scale, zero_point = output.quantization.scale, output.quantization.zero_point
+    if is_dnnlowp(op):  # the engines take NaN to opposite ends
+        return saturated(ctx, output, np.fmin(dnnlowp_steps(x, scale, zero_point), 255))
+    return saturated(ctx, output, np.fmax(np.rint(x / np.float32(scale)) + zero_point, 0))
+
+
+@int8(kernel, "Dequantize")
+def dequantize(ctx: Context, op: Op, x: Quantized) -> Array:
+    return dequantized(x, ctx.output(checked(op, x).shape, FLOAT32))

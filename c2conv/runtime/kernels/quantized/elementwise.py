@@ -1,0 +1,109 @@
+"""Kernels for int8 functions of one or more tensors."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from c2conv.netdef.blobs import FLOAT64, UINT8, Array, Blob, Quantized
+from c2conv.netdef.net import Op
+from c2conv.ops.quantized import elementwise
+from c2conv.ops.quantized.engines import float_twin, float_type, int8, is_dnnlowp
+from c2conv.ops.quantized.parameters import output_of
+from c2conv.ops.types import TensorType
+from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.arithmetic import aligned
+from c2conv.runtime.kernels.quantized.rounding import (
+    centred,
+    checked,
+    real,
+    rounded_as_dnnlowp,
+    rounded_away,
+    run_twin,
+    saturated,
+)
+from c2conv.runtime.registry import kernel
+
+_ADDEND_BITS = 22
+_LARGEST_EXPONENTIAL = 2**23 - 1
+
+
+@int8(kernel, *elementwise.SUMS, "Mul")
+def combine(ctx: Context, op: Op, first: Quantized, *others: Quantized) -> Blob:
+    checked(op, first, *others)
+    if not is_dnnlowp(op):
+        return _fixed_point_sum(ctx, op, first, others[0])
+    total, fold = real(ctx, first), np.multiply if float_type(op) == "Mul" else np.add
+    for other in others:
+        term = real(ctx, other)
+        fold(total, aligned(op, total, term)[1] if elementwise.broadcasts(op) else term, out=total)
+    return rounded_as_dnnlowp(ctx, output_of(op), total)
+
+
+def _fixed_point_sum(ctx: Context, op: Op, *terms: Quantized) -> Blob:
+    """Both factors are whole multiples of one unit, which leaves the larger one 22 bits."""
+    output = output_of(op)
+    factors = [float(np.float32(t.quantization.scale / output.quantization.scale)) for t in terms]
+    unit = 2.0 ** (math.frexp(max(factors))[1] - _ADDEND_BITS)
+    a, b = (
+        centred(term, ctx.scratch(term.values.shape, FLOAT64)) * (round(factor / unit) * unit)
+        for term, factor in zip(terms, factors)
+    )
+    return rounded_away(ctx, output, a + b)
+
+
+@int8(kernel, "Relu")
+def relu(ctx: Context, op: Op, x: Quantized) -> Blob:
+    y = checked(op, x)
+    return y.holding(
+        np.maximum(x.values, x.quantization.zero_point, out=ctx.output(y.shape, UINT8))
+    )
+
+
+def _levels(x: Quantized) -> Array:
+    """What each of the 256 bytes stands for, in steps."""
+    return np.arange(256, dtype=np.float32) - x.quantization.zero_point
+
+
+def _looked_up(ctx: Context, table: Array, x: Quantized, y: TensorType) -> Blob:
+    table = table.clip(0, 255).astype(UINT8)
+    return y.holding(table.take(x.values, out=ctx.output(y.shape, UINT8), mode="clip"))
+
+
+@int8(kernel, "LeakyRelu")
+def leaky_relu(ctx: Context, op: Op, x: Quantized) -> Blob:
+    y, quantization = checked(op, x), output_of(op).quantization
+    steps = _levels(x) * np.float32(x.quantization.scale / quantization.scale)
+    steps[steps < 0] *= np.float32(elementwise.leaky_slope(op))
+    return _looked_up(ctx, np.rint(steps) + quantization.zero_point, x, y)
+
+
+@int8(kernel, "Sigmoid", "Tanh")
+def squash(ctx: Context, op: Op, x: Quantized) -> Blob:
+    y = checked(op, x)
+    if is_dnnlowp(op):
+        return _looked_up(ctx, op.decoded(elementwise.dnnlowp_table), x, y)
+    return _looked_up(ctx, np.rint(256 / (1 + np.exp(-x.quantization.scale * _levels(x)))), x, y)
+
+
+@int8(kernel, "Softmax")
+def softmax(ctx: Context, op: Op, x: Quantized) -> Blob:
+    """Over all axes but the first, from a table of exponentials that sum within 32 bits."""
+    checked(op, x)
+    shape = x.values.shape
+    rows = x.values.reshape(shape[0], math.prod(shape[1:]))
+    top = min((2**32 - 1) / max(rows.shape[1], 1), _LARGEST_EXPONENTIAL)
+    table = np.rint(np.exp(-np.arange(256) * x.quantization.scale) * top).astype(np.int64)
+    powers = table[rows.max(1, keepdims=True, initial=0) - rows]
+    sums = powers.sum(1, keepdims=True)
+    return saturated(ctx, output_of(op), ((powers * 256 + sums // 2) // sums).reshape(shape))
+
+
+@int8(kernel, *elementwise.BATCH_NORMS, limits="is_test=1")
+def batch_norm(
+    ctx: Context, op: Op, x: Quantized, scale: Array, bias: Array, mean: Array, var: Array
+) -> Blob:
+    checked(op, x, scale, bias, mean, var)
+    y = run_twin(ctx, op.decoded(float_twin), real(ctx, x), scale, bias, mean, var)[0]
+    return rounded_as_dnnlowp(ctx, output_of(op), y)
