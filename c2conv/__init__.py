@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from c2conv.errors import UnsupportedError as UnsupportedError
     from c2conv.formats.nets import load_net as load_net
     from c2conv.netdef.schema import NetDef as NetDef
+    from c2conv.runtime.file_access import allow_files as allow_files
     from c2conv.runtime.registry import kernel as kernel
 
 __version__ = "0.1.0"
@@ -35,6 +36,7 @@ _MODULES = {
     "Outputs": "backend.feeds",
     "PreparedModel": "backend.prepared",
     "UnsupportedError": "errors",
+    "allow_files": "runtime.file_access",
     "caffe2_to_onnx": "backend.exporting",
     "export_rule": "converters.to_onnx.registry",
     "kernel": "runtime.registry",

@@ -19,6 +19,7 @@ from c2conv.netdef.blobs import DATA_TYPES, Blob, Quantized
 from c2conv.ops.arguments import warn_of_unread_arguments
 from c2conv.ops.types import TensorType
 from c2conv.runtime.executor import require_kernels
+from c2conv.runtime.file_access import refuse_file_operators
 
 
 class PreparedModel(ABC):
@@ -46,6 +47,7 @@ class PreparedNet(PreparedModel):
         self.model = model
         self.options = options
         self._engines = options.engines()
+        refuse_file_operators(node.op for node in model.graph.nodes)
         require_kernels(
             [n for n in model.graph.nodes if not (self._engines and EXPORT_RULES.get(n.op))]
         )

@@ -85,7 +85,7 @@ def _names(graph: ir.Graph) -> list[str]:
     nodes = list(graph.all_nodes())
     values = [v for g in (graph, *graph.subgraphs()) for v in (*g.inputs, *g.initializers.values())]
     values += [value for node in nodes for value in node.outputs]
-    return [item.name or "" for item in (*nodes, *values)]
+    return [node.name or "" for node in nodes] + [value.name or "" for value in values]
 
 
 def _replace(
@@ -134,8 +134,10 @@ def _splice(
     part.outputs.clear()
     inner = [value for body in part.subgraphs() for value in body.inputs]
     inner += [value for step in part.all_nodes() for value in step.outputs]
-    for item in (*part.all_nodes(), *inner, *constants):
-        item.name = namer.fresh(item.name or "")
+    for step in part.all_nodes():
+        step.name = namer.fresh(step.name or "")
+    for value in inner + constants:
+        value.name = namer.fresh(value.name or "")
     for constant in constants:
         model.graph.register_initializer(constant)
     ir.convenience.replace_all_uses_with(list(part.inputs), inputs)

@@ -32,10 +32,18 @@ def map_file(path: PathLike) -> memoryview:
             except (ValueError, OSError):  # empty, or a pipe
                 return memoryview(file.read())
     except (OSError, ValueError) as error:
+        if mark := _database_mark(path):
+            return map_file(mark)
         reason = getattr(error, "strerror", None) or error
         raise FileError(
             f"cannot read {os.fspath(path)[:300]!r}: {reason}. Check the path"
         ) from None
+
+
+def _database_mark(path: PathLike) -> Path | None:
+    """LMDB and LevelDB are folders. One file of theirs stands for them, to be told apart."""
+    marks = (Path(path, name) for name in ("data.mdb", "CURRENT"))
+    return next((mark for mark in marks if os.path.isfile(mark)), None)
 
 
 def release_pages(data: memoryview) -> None:

@@ -12,6 +12,16 @@ from google.protobuf.message import DecodeError
 from c2conv.netdef import wire
 
 _HEAD_BYTES = 4096
+_WEIGHTS_ONLY = (
+    "holds weights only, and no net. Give the model's net (a .pb or .pbtxt) as the model, "
+    "and this file as its weights (--init-net)"
+)
+_OTHER_DATABASE = (
+    "which c2conv does not read. Most hold a data set. If this one holds weights, "
+    'Load it in Caffe2 and Save it with db_type="minidb"'
+)
+_LMDB_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
+_LEVELDB_FOOTER = (0xDB4775248B80FB57).to_bytes(8, "little")
 
 
 class Kind(Enum):
@@ -28,16 +38,23 @@ class Kind(Enum):
     CAFFE = "a net of Caffe, not of Caffe2. Translate it to Caffe2 or ONNX first"
     PLAN = "a PlanDef (a training plan), not a NetDef. Save one of its `network`s as its own file"
     ARCHIVE = "an archive. Unpack it, and give the folder or the files in it"
-    PICKLE = "a pickle, not a NetDef. Give the model's predict net"
+    MINIDB = "a minidb, not a NetDef. Give it as the model, or as the weights of a predict net"
+    PICKLE = f"a pickle, which {_WEIGHTS_ONLY}"
+    NPZ = f"an .npz archive, which {_WEIGHTS_ONLY}"
+    SAFETENSORS = f"a safetensors file, which {_WEIGHTS_ONLY}"
+    PYTORCH = "a PyTorch file, not a Caffe2 model. Export the model with torch.onnx.export"
+    LEVELDB = f"a LevelDB database, {_OTHER_DATABASE}"
+    LMDB = f"an LMDB database, {_OTHER_DATABASE}"
     NUMPY = "a NumPy array, not a model. Give the model's predict net"
 
 
 _MAGIC = {
     b"version https://git-lfs": Kind.LFS_POINTER,
-    b"PK\x03\x04": Kind.ARCHIVE,
+    b"MANIFEST-0": Kind.LEVELDB,
     b"\x1f\x8b": Kind.ARCHIVE,
     b"\x93NUMPY": Kind.NUMPY,
     **{b"\x80" + bytes([protocol]): Kind.PICKLE for protocol in range(2, 6)},
+    **dict.fromkeys([b"(dp0\n", b"(dp1\n", b"}q\x00", b"}q\x01"], Kind.PICKLE),
 }
 _TEXT_SIGNS = {
     Kind.LFS_POINTER: r"\A\s*version https://git-lfs",
@@ -83,6 +100,8 @@ def decode_text(data: memoryview) -> str:
 def sniff(data: memoryview) -> Kind:
     """The likeliest kind. A NetDef's kinds are also the answer for what is not recognised."""
     head = bytes(data[:_HEAD_BYTES])
+    if container := _container_kind(data, head):
+        return container
     for magic, kind in _MAGIC.items():
         if head.startswith(magic):
             return kind
@@ -95,6 +114,26 @@ def sniff(data: memoryview) -> Kind:
         return Kind.EMPTY
     signs = (kind for kind, sign in _TEXT_SIGNS.items() if re.search(sign, text, re.MULTILINE))
     return next(signs, Kind.TEXT_NET)
+
+
+def _container_kind(data: memoryview, head: bytes) -> Kind | None:
+    first, second = (int.from_bytes(head[start : start + 4], "little") for start in (0, 4))
+    if head.startswith(b"PK\x03\x04"):
+        entry = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+        is_pytorch = entry.endswith((b"/data.pkl", b"/version"))
+        return Kind.NPZ if entry.endswith(b".npy") else Kind.PYTORCH if is_pytorch else Kind.ARCHIVE
+    if head.startswith(b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46"):  # torch.save before version 1.6
+        return Kind.PYTORCH
+    if _LMDB_MAGIC in (head[12:16], head[16:20]):
+        return Kind.LMDB
+    if bytes(data[-8:]) == _LEVELDB_FOOTER or head[9:35] == b"leveldb.BytewiseComparator":
+        return Kind.LEVELDB
+    if first and not second and head[8:9] == b"{":
+        return Kind.SAFETENSORS
+    key = head[8 : 8 + first]
+    if 0 < first < _HEAD_BYTES and second and key and not _CONTROL_BYTE.search(key):
+        return Kind.MINIDB
+    return None
 
 
 def _binary_kind(data: memoryview) -> Kind:

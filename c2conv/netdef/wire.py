@@ -130,3 +130,19 @@ def split_floats(argument: memoryview) -> tuple[Argument, Array]:
 def extend_floats(argument: Argument, values: Array) -> None:
     packed = np.ascontiguousarray(values, "<f4").tobytes()
     argument.MergeFromString(header(_FLOATS, len(packed)) + packed)
+
+
+def packed_varints(data: memoryview) -> Array:
+    """The int64 values of a packed field, decoded for all of them at once, a byte at a time."""
+    raw = np.frombuffer(data, np.uint8)
+    if len(raw) and raw[-1] >= 0x80:
+        raise TruncatedError
+    ends = np.flatnonzero(raw < 0x80)
+    lengths = np.diff(ends, prepend=-1)
+    if lengths.max(initial=0) > 10:
+        raise DecodeError("a number is too long")
+    values = raw[ends].astype(np.uint64)
+    for back in range(1, lengths.max(initial=0)):  # the last byte is the most significant
+        longer = np.flatnonzero(lengths > back)
+        values[longer] = values[longer] << np.uint64(7) | raw[ends[longer] - back] & 0x7F
+    return values.view(np.int64)

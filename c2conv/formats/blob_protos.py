@@ -1,0 +1,206 @@
+"""Blobs to and from BlobProtos, the values of a checkpoint. A large tensor is several chunks."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from c2conv.errors import InvalidError, UnsupportedError, printable
+from c2conv.netdef import blobs, wire
+from c2conv.netdef.blobs import Array, Blob, DType, Quantization, Quantized
+from c2conv.netdef.schema import BlobProto, TensorProto
+
+CHUNK_ELEMENTS = 1_000_000
+
+_TENSOR, _INT8_TENSOR, _STRING = "Tensor", "Int8TensorCPU", "std::string"
+_MUTEX = "std::unique_ptr<std::mutex>"
+_OLD_TENSOR_TYPES = ("TensorCPU", "TensorCUDA")
+_BFLOAT16_FORMAT = 1
+_LOCK = type(threading.Lock())
+_FIXED_WIDTH = {
+    TensorProto.FLOAT_DATA_FIELD_NUMBER: blobs.FLOAT32,
+    TensorProto.DOUBLE_DATA_FIELD_NUMBER: blobs.FLOAT64,
+}
+_VARINTS = (TensorProto.INT32_DATA_FIELD_NUMBER, TensorProto.INT64_DATA_FIELD_NUMBER)
+
+
+class DamagedBlobError(Exception):
+    """Says what is wrong with a blob. The reader adds its name and the file's."""
+
+
+@dataclass(frozen=True)
+class Serialized:
+    """An object that only Caffe2 can rebuild, such as a counter. It is saved as it was read."""
+
+    type: str
+    chunks: tuple[bytes, ...]
+
+
+def decode_blob(chunks: Sequence[memoryview]) -> Blob:
+    """The blob that serialized BlobProtos hold. It shares no memory with them."""
+    try:
+        parts = [_split_tensor(chunk) for chunk in chunks]
+        proto, tensor = parts[0]
+        if proto.type in (_TENSOR, *_OLD_TENSOR_TYPES) and tensor is not None:
+            if _has_elements(tensor):
+                return _assemble([decode_chunk(body) for _, body in parts if body is not None])
+        elif len(chunks) > 1 and not proto.content_num_chunks:
+            raise DamagedBlobError("is stored twice")
+        elif proto.type == _INT8_TENSOR:
+            return _decode_quantized(proto)
+        elif proto.type == _STRING:
+            return proto.content
+        elif proto.type == _MUTEX:
+            return threading.Lock()
+    except (DecodeError, ValueError, OverflowError, InvalidError) as error:
+        raise DamagedBlobError(f"is damaged ({printable(str(error)) or 'cut short'})") from None
+    return Serialized(str(proto.type), tuple(map(bytes, chunks)))
+
+
+def _split_tensor(data: memoryview) -> tuple[BlobProto, memoryview | None]:
+    rest, tensor = [], None
+    for field in wire.fields(data):
+        if (field.number, field.kind) == (BlobProto.TENSOR_FIELD_NUMBER, wire.DELIMITED):
+            tensor = data[field.body : field.end]
+        else:
+            rest.append(data[field.start : field.end])
+    return BlobProto.FromString(b"".join(rest)), tensor
+
+
+def _has_elements(tensor: memoryview) -> bool:
+    """False for a tensor that was never written, or that holds objects."""
+    for field in wire.fields(tensor):
+        if field.number == TensorProto.DATA_TYPE_FIELD_NUMBER:
+            return wire.read_varint(tensor, field.body)[0] != TensorProto.UNDEFINED
+    return True
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The elements of a flattened tensor from `begin` on."""
+
+    shape: tuple[int, ...]
+    begin: int
+    values: Array
+
+
+def decode_chunk(data: memoryview) -> Chunk:
+    """Parse a TensorProto. Packed numbers never become Python objects."""
+    rest, runs = [], []
+    for field in wire.fields(data):
+        body = data[field.body : field.end]
+        if field.number in _FIXED_WIDTH:
+            runs.append(np.frombuffer(body, _FIXED_WIDTH[field.number]))
+        elif field.number in _VARINTS:
+            runs.append(wire.packed_varints(body))
+        elif field.number == TensorProto.DATA_TYPE_FIELD_NUMBER:
+            blobs.dtype_of(wire.read_varint(body, 0)[0])  # protobuf takes an unknown one for FLOAT
+            rest.append(data[field.start : field.end])
+        else:
+            rest.append(data[field.start : field.end])
+    proto = TensorProto.FromString(b"".join(rest))
+    values = _elements(proto, blobs.dtype_of(proto.data_type), runs)
+    if any(size < 0 for size in proto.dims):
+        raise ValueError("a size is negative")
+    if proto.HasField("segment") and proto.segment.end - proto.segment.begin != len(values):
+        raise ValueError("a chunk does not have as many elements as it says")
+    return Chunk(tuple(proto.dims), proto.segment.begin, values)
+
+
+def _elements(proto: TensorProto, dtype: DType, runs: list[Array]) -> Array:
+    if dtype == blobs.STRING:
+        return np.array(list(proto.string_data), object)
+    if proto.data_format == _BFLOAT16_FORMAT and dtype == blobs.FLOAT32:
+        return (np.frombuffer(proto.raw_data, "<u2").astype(np.uint32) << 16).view(dtype)
+    if proto.data_format:
+        raise ValueError(f"its data format, {proto.data_format}, is unknown")
+    if not runs:
+        return np.frombuffer(proto.byte_data or proto.raw_data, dtype)
+    values = runs[0] if len(runs) == 1 else np.concatenate(runs)
+    if (values.dtype.kind == "f") != (dtype in (blobs.FLOAT32, blobs.FLOAT64)):
+        raise ValueError(f"its elements are not {dtype}")
+    if dtype == blobs.FLOAT16:
+        return values.astype(np.uint16).view(dtype)
+    return values.astype(dtype, copy=False)
+
+
+def _assemble(chunks: list[Chunk]) -> Array:
+    shape, dtype = chunks[0].shape, chunks[0].values.dtype
+    if any((chunk.shape, chunk.values.dtype) != (shape, dtype) for chunk in chunks):
+        raise DamagedBlobError("is stored twice, with different types")
+    chunks.sort(key=lambda chunk: chunk.begin)
+    size, position = math.prod(shape), 0
+    for chunk in [*chunks, Chunk(shape, size, np.empty(0))]:
+        if chunk.begin > position:
+            raise DamagedBlobError(
+                f"lacks a chunk: elements {position:,} to {chunk.begin:,} of {size:,} are missing"
+            )
+        if chunk.begin < position:
+            raise DamagedBlobError(f"has element {chunk.begin:,} twice, or past its end")
+        position += len(chunk.values)
+    return np.concatenate([chunk.values for chunk in chunks]).reshape(shape)
+
+
+def _decode_quantized(proto: BlobProto) -> Quantized:
+    tensor = proto.qtensor
+    values = np.array(tensor.data, np.int32).astype(blobs.dtype_of(tensor.data_type))
+    return Quantized(values.reshape(tensor.dims), Quantization(tensor.scale, int(tensor.bias)))
+
+
+def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iterator[bytes]:
+    """Serialized BlobProtos: for a tensor one for each `chunk_size` elements, and at least one."""
+    if isinstance(blob, np.ndarray):
+        flat = blob.reshape(-1)
+        head = BlobProto(name=name, type=_TENSOR).SerializeToString()
+        for begin in range(0, max(flat.size, 1), chunk_size):
+            body = _encode_chunk(name, Chunk(blob.shape, begin, flat[begin : begin + chunk_size]))
+            yield head + wire.header(BlobProto.TENSOR_FIELD_NUMBER, len(body)) + body
+    elif isinstance(blob, Serialized):
+        for chunk in blob.chunks:
+            proto = BlobProto.FromString(chunk)
+            proto.name = name
+            yield proto.SerializeToString()
+    elif isinstance(blob, Quantized):
+        yield _encode_quantized(name, blob).SerializeToString()
+    elif isinstance(blob, bytes):
+        yield BlobProto(name=name, type=_STRING, content=blob).SerializeToString()
+    elif isinstance(blob, _LOCK):
+        yield BlobProto(name=name, type=_MUTEX, content=b"").SerializeToString()
+    else:
+        raise UnsupportedError(f"{name!r} is a {type(blob).__name__}, which has no saved form")
+
+
+def _encode_chunk(name: str, chunk: Chunk) -> bytes:
+    values, dtype = chunk.values, chunk.values.dtype
+    if dtype not in blobs.DATA_TYPES:
+        raise UnsupportedError(f"{name!r} is {dtype}, which Caffe2 lacks")
+    proto = TensorProto(name=name, dims=chunk.shape)
+    proto.data_type = blobs.DATA_TYPES[dtype]  # type: ignore[assignment]
+    proto.segment.begin, proto.segment.end = chunk.begin, chunk.begin + len(values)
+    for number, fixed in _FIXED_WIDTH.items():
+        if dtype == fixed:
+            return proto.SerializeToString() + wire.header(number, values.nbytes) + values.tobytes()
+    if dtype == blobs.STRING:
+        proto.string_data.extend(values.tolist())
+    elif dtype == blobs.INT64:
+        proto.int64_data.extend(values.tolist())
+    else:
+        bits = values.view(np.uint16) if dtype == blobs.FLOAT16 else values
+        proto.int32_data.extend(bits.astype(np.int32).tolist())
+    return proto.SerializeToString()
+
+
+def _encode_quantized(name: str, blob: Quantized) -> BlobProto:
+    proto = BlobProto(name=name, type=_INT8_TENSOR)
+    tensor = proto.qtensor
+    tensor.name, tensor.precision, tensor.is_signed = name, 8, False
+    tensor.scale, tensor.bias = blob.quantization.scale, blob.quantization.zero_point
+    tensor.data_type = blobs.DATA_TYPES[blob.values.dtype]  # type: ignore[assignment]
+    tensor.dims.extend(blob.values.shape)
+    tensor.data.extend(blob.values.ravel().tolist())
+    return proto

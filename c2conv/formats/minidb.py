@@ -1,0 +1,126 @@
+"""Caffe2's own database: records of a key's length, a value's length, the key and the value."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from c2conv.errors import FileError
+from c2conv.formats.blob_protos import CHUNK_ELEMENTS, DamagedBlobError, decode_blob, encode_blob
+from c2conv.formats.files import PathLike, atomic_write, label_of, map_file, release_pages
+from c2conv.formats.sniff import Kind, sniff
+from c2conv.netdef import wire
+from c2conv.netdef.blobs import Blob
+from c2conv.netdef.schema import BlobProto
+
+_LENGTHS = struct.Struct("<ii")
+_CHUNK_MARK = "#%"
+
+
+def records(data: memoryview, label: str) -> Iterator[tuple[str, memoryview]]:
+    """The keys and values. As in Caffe2, a few stray bytes at the end do no harm."""
+    position, where = 0, "in its first record"
+    while len(data) - position >= 4:
+        key_start = position + _LENGTHS.size
+        key_length, length = (
+            _LENGTHS.unpack_from(data, position) if key_start <= len(data) else (1, 1)
+        )
+        if key_length <= 0 or length < 0:
+            raise FileError(f"{label} is damaged {where}. Download or save it again")
+        start = key_start + key_length
+        position = start + length
+        if start <= len(data):
+            key = str(data[key_start:start], "utf-8", "backslashreplace")
+            where = f"inside the blob {_blob_name(key)[:200]!r}"
+        if position > len(data):
+            raise FileError(f"{label} is truncated: it ends {where}. Download or save it again")
+        yield key, data[start:position]
+        where = f"after the blob {_blob_name(key)[:200]!r}"
+
+
+def _blob_name(key: str) -> str:
+    return key.partition(_CHUNK_MARK)[0]
+
+
+class MiniDb(Mapping[str, Blob]):
+    """A checkpoint's blobs. Each is decoded only when it is asked for."""
+
+    def __init__(self, data: memoryview, label: str) -> None:
+        self._data, self._label = data, label
+        self._chunks: dict[str, list[memoryview]] = {}
+        for key, value in records(data, label):
+            if not self._chunks and not _is_blob(value):
+                raise FileError(
+                    f"{label} is a minidb that holds a data set, and no weights. "
+                    "Give the checkpoint that training saved"
+                )
+            self._chunks.setdefault(_blob_name(key), []).append(value)
+
+    def __getitem__(self, name: str) -> Blob:
+        try:
+            blob = decode_blob(self._chunks[name])
+        except DamagedBlobError as error:
+            raise FileError(
+                f"the blob {name!r} in {self._label} {error}. Download or save it again"
+            ) from None
+        if getattr(blob, "nbytes", 0) > 1 << 20:
+            release_pages(self._data)
+        return blob
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._chunks
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._chunks)
+
+    def __len__(self) -> int:
+        return len(self._chunks)
+
+
+def _is_blob(value: memoryview) -> bool:
+    """A BlobProto names its type second. A data set's record is a list of tensors."""
+    try:
+        return any(f.number == BlobProto.TYPE_FIELD_NUMBER for f in islice(wire.fields(value), 2))
+    except DecodeError:
+        return True  # and damaged, which decoding it will say
+
+
+def map_minidb(path: PathLike) -> memoryview:
+    """A file's bytes, or an error that says what it is instead of a minidb."""
+    data = map_file(path)
+    if len(data) and (kind := sniff(data)) is not Kind.MINIDB:
+        raise FileError(f"{label_of(path, '')} is not a minidb: it is {kind.value}")
+    return data
+
+
+def read_minidb(path: PathLike) -> MiniDb:
+    return MiniDb(map_minidb(path), label_of(path, ""))
+
+
+def write_records(path: PathLike, items: Iterable[tuple[str, bytes]]) -> None:
+    with atomic_write(path) as file:
+        for key, value in items:
+            encoded = key.encode()
+            file.write(_LENGTHS.pack(len(encoded), len(value)) + encoded)
+            file.write(value)
+
+
+def write_minidb(
+    path: PathLike, blobs: Mapping[str, Blob], chunk_size: int = CHUNK_ELEMENTS
+) -> None:
+    """Save blobs as Caffe2's Save does, so that its Load reads them."""
+    write_records(
+        path,
+        (
+            (
+                f"{name}{_CHUNK_MARK}{index}" if index or isinstance(blob, np.ndarray) else name,
+                chunk,
+            )
+            for name, blob in blobs.items()
+            for index, chunk in enumerate(encode_blob(name, blob, chunk_size))
+        ),
+    )
