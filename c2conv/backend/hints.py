@@ -38,7 +38,10 @@ def _parse_hint(name: str, hint: Any) -> Demand:
 
 
 def load_hinted(
-    predict_net: NetSource, init_net: WeightSource | None, shape_hints: ShapeHints | None
+    predict_net: NetSource,
+    init_net: WeightSource | None,
+    shape_hints: ShapeHints | None,
+    outputs: Sequence[str] | None = None,
 ) -> tuple[Model, dict[str, TensorType]]:
     """The model, and the hinted types of values that operators with no shape rule write.
 
@@ -46,11 +49,11 @@ def load_hinted(
     """
     hints = parse_hints(shape_hints)
     predict, init = read_sources(predict_net, init_net)
-    model = load_model(predict, init)
+    model = load_model(predict, init, None, outputs)
     written = {name for op in predict.ops for name in op.outputs}.difference(model.graph.sources)
     skipped = written | weight_values(model.graph).intersection(model.stored)
     if declared := {name: hint for name, hint in hints.items() if name not in skipped}:
-        model = load_model(predict, init, declared)
+        model = load_model(predict, init, declared, outputs)
     return model, {
         value: TensorType(FLOAT32 if hint.dtype is None else hint.dtype, hint.shape)
         for node in model.graph.nodes

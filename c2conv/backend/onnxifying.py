@@ -14,6 +14,7 @@ from c2conv.backend.model import Model
 from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE
 from c2conv.backend.placement import Placement, place
+from c2conv.backend.samples import sample_types
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.errors import InvalidError, ModelError
 from c2conv.formats.nets import NetSource
@@ -118,7 +119,8 @@ class Partition:
 def partition(model: Model, hinted: Mapping[str, TensorType], options: Options) -> Partition:
     """`hinted` holds the types of values that no shape rule tells."""
     engines = options.engines()
-    exact = {**model.source_types, **hinted}
+    needs_sizes = any(engine.needs_static_shapes for engine in engines)
+    exact = model.source_types | (sample_types(model) if needs_sizes else {}) | dict(hinted)
     infer(model.graph, exact, evaluate)  # reports hints that do not fit the net
     placement = place(model.graph, exact, engines, options, defer=False)
     symbols = Namer(d for tensor in exact.values() for d in tensor.shape if isinstance(d, str))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
 
 from c2conv.backend.hints import ShapeHints, load_hinted
 from c2conv.backend.loading import WeightSource, read_sources
 from c2conv.backend.model import Model
+from c2conv.backend.samples import sample_types
 from c2conv.errors import ModelError, listed
 from c2conv.formats.nets import NetSource
-from c2conv.netdef.dataflow import unread_outputs
 from c2conv.netdef.net import Net
 from c2conv.netdef.schema import NetDef
 from c2conv.ops.inference import graph_of, infer
@@ -47,9 +45,10 @@ def plan_memonger(
     init_net: WeightSource | None = None,
     shape_hints: ShapeHints | None = None,
     dont_share_blobs: Collection[str] = (),
+    outputs: Sequence[str] | None = None,
 ) -> Sharing:
     predict, init = read_sources(predict_net, init_net)
-    model, hinted = load_hinted(predict, init, shape_hints)
+    model, hinted = load_hinted(predict, init, shape_hints, outputs)
     keep = [dont_share_blobs] if isinstance(dont_share_blobs, str) else [*dont_share_blobs]
     blobs = {name for op in predict.ops for name in op.inputs + op.outputs}
     if unknown := [name for name in keep if name not in blobs and name not in model.feedable]:
@@ -63,31 +62,21 @@ def plan_memonger(
 def sharing_of(
     model: Model, known: Mapping[str, TensorType] | None = None, keep: Collection[str] = ()
 ) -> Sharing:
-    """How a model's blobs can be shared, and its memory before and after, at a batch of 1.
+    """How a model's blobs can be shared, and its memory before and after.
 
-    `known` adds to the types that the model knows.
+    Sizes that the inputs leave open are usual ones, at a batch of 1. `known` adds to the types
+    that the model knows.
     """
-    net = model.net
-    if not net.external_outputs:  # sharing must not change which blobs nothing reads
-        header = NetDef()
-        header.CopyFrom(net.header)
-        header.external_output.extend(unread_outputs(net.ops))
-        net = replace(net, header=header)
+    header = NetDef()  # it lists the outputs, since sharing changes which blobs nothing reads
+    header.CopyFrom(model.net.header)
+    if model.net.external_outputs != model.output_names:
+        header.external_output[:] = model.output_names
+    net = replace(model.net, header=header)
     graph = graph_of(net, model.feedable, model.output_names)
-    sources = {name: _one_request(model, name, t) for name, t in model.source_types.items()}
-    types = types_past_errors(graph, {**sources, **(known or {})}, evaluate)
-    return plan_sharing(net, graph, types, model.feedable.union(keep))
-
-
-def _one_request(model: Model, name: str, tensor: TensorType) -> TensorType:
-    """An input's type with the sizes of a full-size placeholder, or else a batch of 1."""
-    if tensor.nbytes is not None:
-        return tensor
-    shape = (1 if not isinstance(tensor.shape[0], int) else tensor.shape[0], *tensor.shape[1:])
-    stub = model.stored.get(name)
-    if isinstance(stub, np.ndarray) and stub.size > 1 and stub.ndim == tensor.ndim:
-        shape = tuple(d if isinstance(d, int) else size for d, size in zip(shape, stub.shape))
-    return tensor.like(shape)
+    sized = {name: t for name, t in sample_types(model).items() if name in model.source_types}
+    types = types_past_errors(graph, {**model.source_types, **sized, **(known or {})}, evaluate)
+    sharing = plan_sharing(net, graph, types, model.feedable.union(keep))
+    return replace(sharing, inputs={name: types[name] for name in sized})
 
 
 def _untrained_types(model: Model, init: Net) -> dict[str, TensorType]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +30,7 @@ from c2conv.runtime.memory.arena import Arenas
 from c2conv.runtime.registry import KERNELS, has_effect
 
 KernelFunction = Callable[..., Any]
+Caller = Callable[[KernelFunction, Context, Op, Sequence[Blob]], list[Blob]]
 ADD_A_KERNEL = "Register a kernel for each with @c2conv.kernel, or ask for outputs before them."
 
 
@@ -88,9 +91,9 @@ class Executor:
 
     def run_steps(self, inputs: Sequence[Blob], context: Context) -> list[Blob]:
         """Like `run`, but the results may be the inputs or the constants."""
-        slots = [*inputs, *self._other_slots]
+        slots, invoke = [*inputs, *self._other_slots], _caller.get()
         for step in self.steps:
-            results: Any = call(step.function, context, step.op, [slots[i] for i in step.reads])
+            results: Any = invoke(step.function, context, step.op, [slots[i] for i in step.reads])
             for slot, result in zip(step.writes, results):
                 slots[slot] = result
             results = result = None  # an output that nothing reads must not outlast its step
@@ -118,6 +121,19 @@ def call(function: KernelFunction, context: Context, op: Op, inputs: Sequence[Bl
     if len(results) < len(op.outputs):
         raise InvalidError(f"it has {len(results)} outputs, not {len(op.outputs)}", op.place)
     return [np.asarray(result) if isinstance(result, np.generic) else result for result in results]
+
+
+_caller: ContextVar[Caller] = ContextVar("caller", default=call)
+
+
+@contextmanager
+def calls_through(caller: Caller) -> Iterator[None]:
+    """This thread's runs use `caller` in the place of `call`, for every step at every depth."""
+    token = _caller.set(caller)
+    try:
+        yield
+    finally:
+        _caller.reset(token)
 
 
 def require_kernels(nodes: Sequence[Node], goal: str = "run the net") -> None:

@@ -45,7 +45,9 @@ class Sharing:
     live_peak: int
     """The most bytes that the shared net needs at one operator."""
     is_exact: bool
-    """Whether all sizes were known. A size that is not counts as 1."""
+    """Whether the sizes of all that is read were known. A size that is not counts as 1."""
+    inputs: Mapping[str, TensorType] = field(default_factory=dict)
+    """The inputs that the sizes are for."""
 
     def rewrite(self) -> NetDef:
         """The net with the new names, verified to be the same graph."""
@@ -117,7 +119,7 @@ def plan_sharing(
         before=before,
         after=after,
         live_peak=live_peak([tenancy.buffer for tenancy in tenancies]),
-        is_exact=all(v in types and dims.is_static(types[v].shape) for v in sizes),
+        is_exact=all(v in types and dims.is_static(types[v].shape) for v in graph.used & {*sizes}),
     )
 
 
