@@ -121,6 +121,8 @@ def _reason_to_keep(
         return "it keeps state or is random"
     if options.chooses_placement and rule.beats_engines:
         return "its native kernel is faster"
+    if options.chooses_placement and op.type == "If":
+        return "its branches are placed on their own"
     tensors = (types.get(name) for name in (*node.inputs, *node.outputs[:1]))
     if options.fallback and any(t is not None and t.const is None and t.size == 0 for t in tensors):
         return "a tensor is empty"

@@ -20,11 +20,15 @@ from c2conv.netdef.blobs import Blob
 from c2conv.netdef.build import make_op
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.netdef.net import Op
-from c2conv.ops.inference import constant_types, infer
+from c2conv.ops.control import branches
+from c2conv.ops.inference import constant_types, graph_of, infer
+from c2conv.ops.nested import Block
 from c2conv.ops.onnxifi import ONNXIFI
 from c2conv.ops.types import TensorType
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import Executor, KernelFunction, evaluate
+from c2conv.runtime.kernels.control import if_
+from c2conv.runtime.registry import has_effect
 
 _PLANS_KEPT = 8
 
@@ -117,11 +121,11 @@ class Program:
         for region in placement.regions:
             if region.engine == NATIVE:
                 nodes += region.graph.nodes
-                functions |= {
-                    node: partial(run_onnxifi, options=self.options)
-                    for node in region.graph.nodes
-                    if node.op.type == ONNXIFI
-                }
+                for node in region.graph.nodes:
+                    if node.op.type == ONNXIFI:
+                        functions[node] = partial(run_onnxifi, options=self.options)
+                    elif node.op.type == "If" and self.engines:
+                        functions[node] = self._branching(node, constants)
             else:
                 inputs, function = self._kernel_for(region, placement, constants)
                 outputs = region.graph.outputs
@@ -130,6 +134,22 @@ class Program:
                 functions[nodes[-1]] = function
         graph = Graph(tuple(nodes), placement.graph.outputs)
         return Plan(placement, Executor(graph, constants, functions))
+
+    def _branching(self, node: Node, constants: Mapping[str, Blob]) -> KernelFunction:
+        """A native If whose branches are programs, so that engines get their part of them."""
+        op = node.op
+        frozen = {blob: constants[n] for blob, n in zip(op.inputs, node.inputs) if n in constants}
+        programs = {}
+        for block in op.decoded(branches):
+            graph = graph_of(block.net, op.inputs, block.writes).pruned(has_effect)
+            programs[block] = Program(graph, frozen, self.engines, self.options)
+
+        def run(context: Context, block: Block, blobs: dict[str, Blob]) -> None:
+            program = programs[block]
+            results = program.as_kernel(context, op, *[blobs[name] for name in program.inputs])
+            blobs.update(zip(block.writes, results))
+
+        return partial(if_, run=run)
 
     def _kernel_for(
         self, region: Region, placement: Placement, constants: Mapping[str, Blob]

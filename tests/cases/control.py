@@ -24,7 +24,8 @@ def branches():
         yield Recipe("If-constant", ops, {"x": floats(3)}, ["y"], weights={"c": c})
     ranks = [branch("c", negated, [op("Negative", "z", "y")], outputs=["y"])]
     given = {"c": FALSE, "x": floats(3), "z": floats(2, 2)}
-    yield Recipe("If-ranks", ranks, given, ["y"], refused=["export"])
+    yield Recipe("If-ranks", ranks, given, ["y"])
+    yield Recipe("If-ranks-read", [*ranks, op("Sqr", "y", "w")], given, ["w"], refused=["export"])
 
 
 def loops():

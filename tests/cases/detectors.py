@@ -1,6 +1,6 @@
 """Whole detectors in miniature, in which the number of boxes is known only at run time."""
 
-from tests.support.recipes import Recipe, f32, floats, op
+from tests.support.recipes import Recipe, f32, floats, op, subnet
 
 CHANNELS, CLASSES = 4, 3
 ANCHORS = f32([[-4, -4, 7, 7], [-10, -3, 13, 6]])
@@ -83,6 +83,21 @@ def single_level(min_size=1.0, **arguments):
     return net.recipe("single_level", 2, net.detect("tiles", rois, **arguments))
 
 
+def masks(**arguments):
+    """As in Mask R-CNN2Go, a placeholder stands for the masks of an image with no detections."""
+    net = Layers()
+    net.conv("data", "p2")
+    rois, _ = net.propose(2, 1.0)
+    outputs = net.detect(net.align(2, rois, "tiles"), rois, **arguments)
+    trunk, net.ops = net.ops, []
+    net.add("Sigmoid", net.conv(net.align(2, "boxes", "details", side=3), "pixels"), "masks")
+    head, net.ops = net.ops, trunk
+    net.add("ConstantFill", [], "masks", shape=[1])
+    net.add("IsEmpty", "boxes", "is_empty")
+    net.add("If", "is_empty", [], then_net=subnet([]), else_net=subnet(head, name="head"))
+    return net.recipe("masks", 1, [*outputs, "masks"])
+
+
 def cases():
     for build in (pyramid, single_level):
         yield build(detections_per_im=4)
@@ -90,3 +105,5 @@ def cases():
         yield build(score_thresh=2.0)  # no detections
         yield build(min_size=500.0)  # no proposals
         yield build(min_size=500.0, soft_nms_enabled=1)
+    yield masks()
+    yield masks(score_thresh=2.0)

@@ -25,6 +25,8 @@ class Builder(Emitter):
         """The types of the current operator's outputs, from its shape rule."""
         self.needed: Sequence[bool] = ()
         """Which of the current operator's outputs something reads."""
+        self.final: Sequence[bool] = ()
+        """Which of the current operator's outputs the model only returns."""
         self.origins: dict[object, tuple[Op, Sequence[Value]]] = {}
         """For a blob's `Value.onnx`, the operator that made it and its inputs, for fusing."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -78,23 +79,39 @@ def _truth(g: Builder, condition: Value) -> Value:
     return g.cast(g.reshape(condition, []), BOOL)
 
 
-@export_rule("If", limits=_STEADY)
+def _declared(g: Builder, op: Op, name: str, options: Sequence[Value]) -> TensorType:
+    """The type of an If's result.
+
+    Detectors leave a placeholder of another rank where they find nothing. A model's output must
+    state a rank, so it states the highest; runtimes return whichever the branch gave.
+    """
+    index = op.outputs.index(name)
+    is_alike = len({(value.dtype, value.quantization) for value in options}) == 1
+    if g.results[index] or not (g.final[index] and is_alike):
+        return _steady(name, g.results[index])
+    rank = max(value.ndim for value in options)
+    return TensorType(options[0].dtype, (None,) * rank, options[0].quantization)
+
+
+@export_rule("If", limits=f"{_STEADY}, but for the rank of the model's own outputs")
 def if_(g: Builder, op: Op, condition: Value, *others: Value) -> list[Value | None]:
     blobs, wanted = dict(zip(op.inputs, (condition, *others))), _needed(g, op)
     if not wanted:
         raise UnsupportedError("nothing reads its results")
 
-    def branch(block: Block) -> Callable[[], list[Value]]:
-        return lambda: _pick(_after(g, block, blobs, wanted), wanted)
+    given: list[list[Value]] = []
 
-    then, other = map(branch, op.decoded(control.branches))
+    def branch(block: Block) -> list[Value]:
+        given.append(_pick(_after(g, block, blobs, wanted), wanted))
+        return given[-1]
+
+    then, other = (partial(branch, block) for block in op.decoded(control.branches))
     if condition.const is not None:
         results = then() if condition.const.item() else other()
     else:
         bodies = {"then_branch": g.subgraph([], then), "else_branch": g.subgraph([], other)}
-        for name in wanted:
-            _steady(name, g.results[op.outputs.index(name)])
-        results = g.emit_many("If", len(wanted), condition, **bodies)
+        types = [_declared(g, op, name, options) for name, *options in zip(wanted, *given)]
+        results = list(map(g.typed, g.emit_many("If", len(wanted), condition, **bodies), types))
     return list(map(dict(zip(wanted, results)).get, op.outputs))
 
 

@@ -50,6 +50,7 @@ class Conversion:
             raise ModelError(f"the opset must be {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}")
         self._graph = graph
         self._evaluate = evaluate
+        self._final = set(graph.outputs).difference(*(node.inputs for node in graph.nodes))
         fed = [name for name, tensor in sources.items() if tensor.const is None]
         self._output_names = _output_names(graph, output_names or graph.outputs, fed)
         self._builder = Builder(opset, [*fed, *self._output_names], self._inline)
@@ -88,15 +89,16 @@ class Conversion:
             return False
 
         inputs = [scope.value(name) for name in node.inputs]
-        outer = g.blob, g.results, g.needed
+        outer = g.blob, g.results, g.needed, g.final
         g.blob, g.results, g.needed = next(iter(op.outputs), op.type), results, needed
+        g.final = [scope is self._scope and name in self._final for name in node.outputs]
         first = len(g.nodes)
         try:
             values = as_results(rule.function(g, op, *inputs))
         except OperatorError as error:
             raise error.at(op.place) from None
         finally:
-            g.blob, g.results, g.needed = outer
+            g.blob, g.results, g.needed, g.final = outer
         if SHAPE_RULES.get(op) is None:
             results = _infer_with_onnx(g.nodes[first:], values, g.opset)
         self._bind(node, values, results, needed, scope, g.nodes[first:])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from c2conv.ops import control, dims
 from c2conv.ops.nested import Block
 from c2conv.runtime.context import Context
 from c2conv.runtime.registry import kernel
+
+Runner: TypeAlias = Callable[[Context, Block, dict[str, Blob]], None]
+"""Runs a nested net on the blobs, and adds those that it writes."""
 
 
 def _holds(condition: Array) -> bool:
@@ -27,10 +31,10 @@ def _run(ctx: Context, block: Block, blobs: dict[str, Blob]) -> None:
 
 
 @kernel("If", aliases=True)
-def if_(ctx: Context, op: Op, condition: Array, *others: Blob) -> list[Blob]:
+def if_(ctx: Context, op: Op, condition: Array, *others: Blob, run: Runner = _run) -> list[Blob]:
     blobs = dict(zip(op.inputs, (condition, *others)))
     then, other = op.decoded(control.branches)
-    _run(ctx, then if _holds(condition) else other, blobs)
+    run(ctx, then if _holds(condition) else other, blobs)
     return [blobs.get(name) for name in op.outputs]
 
 
