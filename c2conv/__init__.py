@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from c2conv.backend.compiling import compile_model as compile_model
     from c2conv.backend.exporting import caffe2_to_onnx as caffe2_to_onnx
     from c2conv.backend.feeds import Outputs as Outputs
     from c2conv.backend.importing import onnx_to_caffe2 as onnx_to_caffe2
@@ -38,6 +39,7 @@ _MODULES = {
     "UnsupportedError": "errors",
     "allow_files": "runtime.file_access",
     "caffe2_to_onnx": "backend.exporting",
+    "compile_model": "backend.compiling",
     "export_rule": "converters.to_onnx.registry",
     "kernel": "runtime.registry",
     "load_net": "formats.nets",

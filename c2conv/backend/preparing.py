@@ -11,7 +11,7 @@ from c2conv.backend.options import TUNE_SECONDS, Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
 from c2conv.backend.value_info import ValueInfo
 from c2conv.errors import ModelError
-from c2conv.formats.nets import NetSource, is_onnx
+from c2conv.formats.nets import NetSource, is_compiled, is_onnx
 
 
 def prepare(
@@ -28,6 +28,7 @@ def prepare(
     min_region_size: int = 1,
     tf32: bool = False,
     tune_seconds: float = TUNE_SECONDS,
+    allow_machine_code: bool = False,
 ) -> PreparedModel:
     """Load a model, to run it many times. Engines compile at the first run.
 
@@ -44,10 +45,26 @@ def prepare(
         min_region_size: A region of fewer operators runs natively.
         tf32: Let CUDA multiply in TF32, which is faster and has 10 bits of precision.
         tune_seconds: How long "tuned" may spend on trying other schedules.
+        allow_machine_code: Load a file from `compile_model`, which can do all that a program can.
     """
     options = Options(
         backend, device, threads, fallback, keep_native, min_region_size, tf32, tune_seconds
     )
+    if is_compiled(model):
+        if not allow_machine_code:
+            raise ModelError(
+                "this is a compiled model, and its machine code can do all that a program can. "
+                "If you trust it, pass allow_machine_code=True (--allow-machine-code)"
+            )
+        if init_net is not None or value_info or outputs:
+            raise ModelError(
+                "a compiled model holds its weights, and its inputs and outputs are fixed. "
+                "Give the init net, input declarations and outputs when you compile it"
+            )
+        from c2conv.backend.compiled_file import read_compiled
+        from c2conv.backend.prepared_compiled import PreparedCompiled
+
+        return PreparedCompiled(read_compiled(model), options)
     if is_onnx(model):
         if init_net is not None or value_info:
             raise ModelError(

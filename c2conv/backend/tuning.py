@@ -28,7 +28,8 @@ from c2conv.backend.regions import CompiledRegion
 from c2conv.backend.timing import Budget, race
 from c2conv.backend.tvm.codegen import compiler_version
 from c2conv.backend.tvm.cpu import host_model
-from c2conv.backend.tvm.engine import TvmEngine, usable_cores
+from c2conv.backend.tvm.engine import TvmEngine
+from c2conv.backend.tvm.program import usable_cores
 from c2conv.errors import EngineError, Error
 from c2conv.netdef.blobs import STRING, Blob, Quantized, stored
 from c2conv.netdef.dataflow import Graph, Node

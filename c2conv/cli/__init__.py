@@ -14,6 +14,7 @@ from c2conv.errors import Error
 # The module of a command has its name, with "_" for "-", and offers `command`.
 COMMANDS = {
     "caffe2-to-onnx": "Convert a Caffe2 model to ONNX.",
+    "compile": "Compile a model to machine code.",
     "optimize": "Rewrite a Caffe2 net to need less memory.",
     "partition": "Show what runs on the engine, and why the rest does not.",
 }

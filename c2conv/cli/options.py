@@ -170,12 +170,26 @@ _BACKEND_OPTIONS = {
         help="Run smaller regions natively.",
     ),
     "tf32": click.option("--tf32", is_flag=True, help="Let CUDA multiply in TF32."),
+    "tune_seconds": click.option(
+        "--tune-seconds",
+        type=click.FloatRange(min=0),
+        default=40,
+        metavar="SECONDS",
+        help="How long the backend tuned may try other schedules; 40 by default.",
+    ),
+    "allow_machine_code": click.option(
+        "--allow-machine-code",
+        is_flag=True,
+        help="Load a .c2m file, which can do all that a program can.",
+    ),
 }
 
 
-def backend_options(*, without: Sequence[str] = ()) -> Callable[[Command], Command]:
+def backend_options(
+    *, only: Sequence[str] = (), without: Sequence[str] = ()
+) -> Callable[[Command], Command]:
     """Adds the flags of `prepare`. The command takes them as the dict `options`."""
-    names = [name for name in _BACKEND_OPTIONS if name not in without]
+    names = [name for name in only or _BACKEND_OPTIONS if name not in without]
 
     def decorate(function: Command) -> Command:
         @functools.wraps(function)

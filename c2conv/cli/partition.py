@@ -27,7 +27,7 @@ _POSITIONS_SHOWN = 8
     default="onnxruntime",
     help="Whose placement to show; onnxruntime by default.",
 )
-@backend_options(without=["backend", "device", "threads", "fallback", "tf32"])
+@backend_options(only=["keep_native", "min_region_size"])
 @click.option(
     "-o", "--output", metavar="FILE", help="Save the net with one Onnxifi operator for each region."
 )

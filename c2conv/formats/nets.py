@@ -83,9 +83,18 @@ def is_onnx(source: object) -> bool:
     """Whether a message, bytes or a file holds an ONNX model. A pipe is left unread."""
     if isinstance(source, Message):
         return source.DESCRIPTOR.name == "ModelProto"
+    return _is_kind(source, Kind.ONNX)
+
+
+def is_compiled(source: object) -> bool:
+    """Whether bytes or a file hold what `c2conv compile` writes."""
+    return _is_kind(source, Kind.COMPILED)
+
+
+def _is_kind(source: object, kind: Kind) -> bool:
     is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
     is_data = isinstance(source, bytes | bytearray | memoryview)
-    return (is_file or is_data) and sniff(bytes_of(source, "the model")) is Kind.ONNX
+    return (is_file or is_data) and sniff(bytes_of(source, "the model")) is kind
 
 
 def _parse_binary(data: memoryview) -> Net:

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from c2conv.netdef import wire
 
+COMPILED_SIGNATURE = b"\x89C2M\r\n\x1a\n"
 _HEAD_BYTES = 4096
 _WEIGHTS_ONLY = (
     "holds weights only, and no net. Give the model's net (a .pb or .pbtxt) as the model, "
@@ -45,10 +46,12 @@ class Kind(Enum):
     PYTORCH = "a PyTorch file, not a Caffe2 model. Export the model with torch.onnx.export"
     LEVELDB = f"a LevelDB database, {_OTHER_DATABASE}"
     LMDB = f"an LMDB database, {_OTHER_DATABASE}"
+    COMPILED = "a compiled model, which can only be run. Give the model that it was compiled from"
     NUMPY = "a NumPy array, not a model. Give the model's predict net"
 
 
 _MAGIC = {
+    COMPILED_SIGNATURE: Kind.COMPILED,
     b"version https://git-lfs": Kind.LFS_POINTER,
     b"MANIFEST-0": Kind.LEVELDB,
     b"\x1f\x8b": Kind.ARCHIVE,

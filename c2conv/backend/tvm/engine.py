@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +11,7 @@ from c2conv.backend.tvm.codegen import compiler_version
 from c2conv.backend.tvm.cpu import Cpu, host_cpu
 from c2conv.backend.tvm.graph import read_graph
 from c2conv.backend.tvm.lowering.nodes import Lowering
-from c2conv.backend.tvm.program import Executable, Program
+from c2conv.backend.tvm.program import Executable, Program, usable_cores
 from c2conv.backend.tvm.search import search
 from c2conv.errors import EngineError
 
@@ -20,11 +19,6 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from c2conv.backend.timing import Budget
-
-
-def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 class TvmEngine:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,13 +31,18 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    cpu: Cpu
+    target: Cpu
     codes: Sequence[Code]
     steps: Sequence[tuple[int, Sequence[Location]]]  # a code's number, and its arguments
     inputs: Sequence[tuple[Type, Location]]
     outputs: Sequence[tuple[Type, Location]]
     arena_bytes: int
     constants: Array  # from `pages`
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 def pages(size: int) -> Array:
@@ -97,7 +103,7 @@ class Executable:
     """Runs a program. Calls that overlap each get a workspace, which is then kept."""
 
     def __init__(self, program: Program, threads: int) -> None:
-        program.cpu.require()
+        program.target.require()
         self.program = program
         self._threads = min(threads, max((code.tasks for code in program.codes), default=1))
         self._libraries = [link_object(code.object, SYMBOL) for code in program.codes]
