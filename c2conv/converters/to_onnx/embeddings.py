@@ -35,7 +35,7 @@ def _without_pruned(
     is_kept = ragged.differs(g, rows, PRUNED)
     return (
         g.emit("Compress", rows, is_kept, axis=0),
-        ragged.sum_by_lengths(g, g.cast(is_kept, INT64).shaped((None,)), lengths),
+        ragged.count_true(g, is_kept, lengths),
         weights and g.emit("Compress", weights, is_kept, axis=0),
     )
 

@@ -55,7 +55,7 @@ def from_segment_ids(g: Builder, op: Op, ids: Value, like: Value | None = None) 
     ids = g.reshape(g.cast(ids, INT64), [-1])
     is_unsorted = g.emit("Less", ragged.part(g, ids, 1, None), ragged.part(g, ids, 0, -1))
     ids = ragged.guarded(g, ids, "segment_ids_must_be_sorted", is_unsorted)
-    count: Extent = g.size(like, 0) if like else g.emit("Add", ragged.largest(g, ids, -1), 1)
+    count: Extent = g.size(like, 0) if like else ragged.past_largest(g, ids)
     lengths = ragged.count_by_id(g, ragged.checked_indices(g, ids, count), count)
     if op.type == "SegmentIdsToLengths":
         return g.cast(lengths, INT32)
@@ -64,14 +64,9 @@ def from_segment_ids(g: Builder, op: Op, ids: Value, like: Value | None = None) 
     return g.emit("Where", g.unsqueeze(is_after, [1]), 0, to_ranges(g, op, lengths))
 
 
-def stated_extent(g: Builder, size: Value) -> Extent:
-    """A size that an input holds."""
-    return g.reshape(g.cast(size, INT64), [1]) if size.const is None else size.const.item()
-
-
 @export_rule("LengthsSplit")
 def split(g: Builder, op: Op, lengths: Value, parts: Value | None = None) -> Value:
-    count = g.vector([stated_extent(g, parts) if parts else op.get_int("n_split")])
+    count = g.vector([ragged.stated_extent(g, parts) if parts else op.get_int("n_split")])
     count = ragged.guarded(g, count, "n_split_must_be_positive", g.emit("Less", count, 1))
     later = g.emit("Sub", g.emit("Sub", count, 1), g.arange(count))
     rounded_up = g.emit("Add", g.unsqueeze(ragged.checked_lengths(g, lengths), [1]), later)
@@ -81,7 +76,7 @@ def split(g: Builder, op: Op, lengths: Value, parts: Value | None = None) -> Val
 @export_rule("BooleanMaskLengths")
 def mask_lengths(g: Builder, op: Op, lengths: Value, mask: Value) -> Value:
     checked = ragged.checked_lengths(g, lengths, g.size(mask, 0))
-    return g.cast(ragged.sum_by_lengths(g, g.cast(mask, INT64), checked), lengths.dtype)
+    return g.cast(ragged.count_true(g, mask, checked), lengths.dtype)
 
 
 @export_rule("LengthsTile")
@@ -110,10 +105,8 @@ def pad(g: Builder, op: Op, data: Value, lengths: Value) -> Value:
 def top_k(g: Builder, op: Op, values: Value, lengths: Value) -> list[Value]:
     k = op.get_int("k")
     lengths = ragged.checked_lengths(g, lengths, g.size(values, 0))
-    # The extra segment keeps TopK from an empty input, on which onnxruntime divides by zero.
-    extended = ragged.with_spare_row(g, lengths, 0)
-    rows = ragged.padded(g, values, extended, -np.inf, ragged.largest(g, lengths, k))
-    best, where = (ragged.part(g, x, 0, -1) for x in g.emit_many("TopK", 2, rows, [k], axis=1))
+    rows = ragged.padded(g, values, lengths, -np.inf, ragged.largest(g, lengths, k))
+    best, where = ragged.top_k(g, rows.shaped((None, None)), k, largest=True)
     is_item = g.emit("Less", g.arange(k), g.unsqueeze(lengths, [1]))
     return [g.emit("Where", is_item, best, 0.0), g.cast(g.emit("Where", is_item, where, -1), INT32)]
 

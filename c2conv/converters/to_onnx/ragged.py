@@ -9,7 +9,7 @@ import numpy as np
 from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.values import Extent, Value
 from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import INT64
+from c2conv.netdef.blobs import INT64, Array
 
 SCATTER_ADD_OPSET = 16
 _END = np.iinfo(np.int64).max
@@ -160,3 +160,31 @@ def checked_ranges(g: Builder, ranges: Value, size: Extent) -> tuple[Value, Valu
     return starts, guarded(
         g, lengths, "ranges_must_be_in_range", g.emit("Less", lengths, 0), is_over
     )
+
+
+def find(g: Builder, keys: Array, wanted: Value) -> Value:
+    """The last position of each element of a vector among some keys, or -1."""
+    matches = g.emit("Equal", g.unsqueeze(wanted, [1]), keys)
+    places = g.emit("Where", matches, np.arange(len(keys), dtype=np.int32), -1)
+    return g.cast(g.reduce("ReduceMax", places, [1]), INT64)
+
+
+def stated_extent(g: Builder, size: Value) -> Extent:
+    """A size that an input holds."""
+    return g.reshape(g.cast(size, INT64), [1]) if size.const is None else size.const.item()
+
+
+def past_largest(g: Builder, ids: Value) -> Value:
+    """How many slots some ids need, as an Extent."""
+    return g.emit("Add", largest(g, g.cast(ids, INT64), -1), 1)
+
+
+def top_k(g: Builder, matrix: Value, k: int, largest: bool) -> list[Value]:
+    """TopK of each row. A spare row keeps onnxruntime from dividing by an empty batch."""
+    found = g.emit_many("TopK", 2, with_spare_row(g, matrix, 0), [k], axis=1, largest=int(largest))
+    return [part(g, x, 0, -1) for x in found]
+
+
+def count_true(g: Builder, mask: Value, lengths: Value) -> Value:
+    """For each segment of a mask."""
+    return sum_by_lengths(g, g.cast(mask, INT64).shaped((None,)), lengths)

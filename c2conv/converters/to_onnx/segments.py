@@ -33,7 +33,7 @@ def _unsorted_sums(g: Builder, op: Op, rows: Value, ids: Value) -> tuple[Value, 
     """The sums, and the lengths."""
     count: Extent | None = stated_segments(op)
     if count is None:
-        count = g.emit("Add", ragged.largest(g, g.cast(ids, INT64), -1), 1)
+        count = ragged.past_largest(g, ids)
     ids = ragged.checked_indices(g, ids, count)
     return ragged.scatter_sum(g, rows, ids, count), ragged.count_by_id(g, ids, count)
 

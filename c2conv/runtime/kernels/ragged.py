@@ -97,3 +97,10 @@ def full(ctx: Context, tensor: TensorType, value: object) -> Array:
     y = ctx.filled([int(size or 0) for size in tensor.shape], tensor.dtype)
     y[...] = value
     return y
+
+
+def find(keys: Array, wanted: Array) -> Array:
+    """The last position of each wanted value among some keys, or -1."""
+    order = np.argsort(keys, kind="stable")
+    found = order[np.searchsorted(keys[order], wanted, side="right") - 1]
+    return np.where(keys[found] == wanted, found, -1)
