@@ -41,6 +41,10 @@ def loops():
     odd = [op("Xor", ["odd", "go"], "odd"), branch("odd", [op("Sqr", "y", "y")]), counting[0], test]
     ops = [test, op("While", "go", [], loop_net=subnet(odd))]
     yield Recipe("While-If", ops, {"y": floats(2), "n": i32(3)}, ["y"], {**weights, "odd": FALSE})
+    grown = [op("Concat", ["y", "x"], ["t", "sizes"], axis=0), op("Copy", "t", "y")]
+    ops = [test, op("While", "go", [], loop_net=subnet([*grown, counting[0], test]))]
+    given = {"x": floats(2, 3), "y": floats(1, 3), "n": i32(2)}
+    yield Recipe("While-growing", ops, given, ["y"], weights)
 
 
 def scopes():

@@ -9,7 +9,7 @@ def packs():
     yield single(
         "PackSegments", lengths, floats(5), outputs=2, return_presence_mask=1, max_length=2
     )
-    yield single("PackSegments", i32([1, 2]), strings([b"a", b"bc", b"d"]))
+    yield single("PackSegments", i32([1, 2]), strings([[b"a", b"b"], [b"cd", b"e"], [b"f", b"g"]]))
     yield single("PackSegments", i32([0, 0]), floats(0, 2))
     yield single("PackSegments", none, floats(0, 2))
     yield single("UnpackSegments", lengths, floats(3, 4, 2))

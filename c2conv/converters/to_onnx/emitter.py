@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from c2conv.converters.to_onnx.signatures import signature
 from c2conv.converters.to_onnx.values import Operand, Value, onnx_dtype, onnx_tensor
+from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import INT64, STRING, DType
 from c2conv.netdef.dataflow import Namer
 from c2conv.ops.types import TensorType
@@ -63,7 +64,18 @@ class Emitter:
         if op_type in _POINTWISE and (permutation := _common_layout(inputs)):
             sources = [x.transposes[0] if _is_transposed(x) else x for x in inputs]  # type: ignore[union-attr,index]
             return self.transpose(self.emit(op_type, *sources, **attributes), permutation, True)
+        if op_type == "Gather" and isinstance(x := inputs[0], Value) and x.dtype == STRING:
+            return self._gather_strings(x, inputs[1], attributes.get("axis") or 0)
         return self.emit_many(op_type, 1, *inputs, **attributes)[0]
+
+    def _gather_strings(self, x: Value, indices: Operand, axis: int) -> Value:
+        """onnxruntime's Gather copies only the first string of each slice; its GatherND all."""
+        if axis == 0:
+            wide = self.emit("Cast", indices, to=onnx_dtype(INT64))
+            return self.emit("GatherND", x, self.emit("Unsqueeze", wide, [-1]))
+        if axis != -1 and any(size != 1 for size in x.shape[axis:][1:]):
+            raise UnsupportedError("onnxruntime gathers strings wrongly on an inner axis")
+        return self.emit_many("Gather", 1, x, indices, axis=axis)[0]
 
     def emit_many(
         self, op_type: str, count: int, *inputs: Operand, **attributes: Any
