@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import FLOAT32, FLOAT64, INDICES, INT32, Array
+from c2conv.netdef.blobs import FLOAT32, INDICES, INT32, Array
 from c2conv.netdef.net import Op
 from c2conv.ops import dims
 from c2conv.ops.densify import FLOAT_BATCH
@@ -45,9 +45,9 @@ def _example_count(x: Tensor, lengths: Tensor) -> dims.Dim:
 
 
 @shape_rule("Bucketize", demands=lambda op, result, _: [Demand(FLOAT32, result.shape)], data=[0])
-def bucketize(op: Op, x: TensorType) -> TensorType:
-    check_dtype(x, (FLOAT32, FLOAT64, *INDICES))
-    return x.like(dtype=INT32)
+def bucketize(op: Op, x: Tensor) -> TensorType:
+    check_dtype(x, (FLOAT32,))
+    return TensorType(INT32, x.shape)
 
 
 @shape_rule("BatchBucketize", demands=fixed_demands(FLOAT_BATCH), data=[0])
@@ -64,7 +64,8 @@ def batch_bucketize(
 
 def _feature_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
     lengths, values = inputs[1:3][:: -1 if op.type == "Percentile" else 1]
-    return [Demand(values.dtype if values else FLOAT32, ("N", lengths.size if lengths else None))]
+    dtype = values.dtype if values else result.dtype
+    return [Demand(dtype, ("N", lengths.size if lengths else None))]
 
 
 @shape_rule("BatchOneHot", demands=_feature_demands, data=[0])
@@ -83,7 +84,7 @@ def bucket_one_hot(op: Op, x: Tensor, lengths: Tensor, bounds: Tensor) -> Tensor
 
 @dataclass(frozen=True)
 class Curve:
-    """From a feature's values to percentiles. It is 0 below the first value, and 1 above the last."""
+    """From a feature's values to percentiles: 0 below the first value, and 1 above the last."""
 
     values: Array
     at: Array

@@ -76,9 +76,8 @@ def skip_limit(op: Op) -> int:
 
 
 def _mask_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
-    default = inputs[2] or TensorType(FLOAT32, ())
-    values = Demand(default.dtype, (None, *default.shape))
-    return [IDS, values, Demand(default.dtype, default.shape), LENGTHS]
+    dtype, row = (default.dtype, default.shape) if (default := inputs[2]) else (result.dtype, ())
+    return [IDS, Demand(dtype, (None, *row)), Demand(dtype, row), LENGTHS]
 
 
 @shape_rule("SparseToDenseMask", demands=_mask_demands, data=[0, 1, 3])

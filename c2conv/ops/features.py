@@ -13,7 +13,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops import dims
 from c2conv.ops.densify import FLOAT_BATCH
 from c2conv.ops.lengths import IDS, positive_argument, row_count
-from c2conv.ops.registry import Inputs, fixed_demands, floats_like_result, shape_rule
+from c2conv.ops.registry import Inputs, fixed_demands, floats_like_result, like_result, shape_rule
 from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
 
 BOX_COX_FLOOR = 1e-6
@@ -26,15 +26,21 @@ def logit_margin(op: Op) -> float:
     return margin
 
 
-@shape_rule("Logit", "ReplaceNaN", demands=floats_like_result)
-def pointwise(op: Op, x: TensorType) -> TensorType:
-    check_dtype(x, (FLOAT32,) if op.type == "Logit" else (FLOAT32, FLOAT64))
+@shape_rule("Logit", demands=floats_like_result)
+def logit(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, (FLOAT32,))
+    return x.like()
+
+
+@shape_rule("ReplaceNaN", demands=like_result)
+def replace_nan(op: Op, x: TensorType) -> TensorType:
+    check_dtype(x, (FLOAT32, FLOAT64))
     return x.like()
 
 
 def _box_cox_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
-    power = inputs[1] or TensorType(FLOAT32, (None,))
-    return [Demand(power.dtype, ("N", power.size)), *[Demand(power.dtype, (None,))] * 2]
+    dtype, size = (power.dtype, power.size) if (power := inputs[1]) else (result.dtype, None)
+    return [Demand(dtype, ("N", size)), *[Demand(dtype, (None,))] * 2]
 
 
 @shape_rule("BatchBoxCox", demands=_box_cox_demands, data=[0], ignores=["min_block_size", "naive"])

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.support.recipes import Weight, f32, floats, i32, i64, integers, single
+from tests.support.recipes import Weight, f32, floats, i32, integers, single
 
 X = f32([[-3, 0], [0, 1], [0.5, 1.5], [1, 2], [2, 5], [7, -1], [1.5, 3]])
 WITH_NAN = np.vstack([X, f32([np.nan, np.inf])])
@@ -9,7 +9,6 @@ BOUNDS, LENGTHS = f32([0, 1, 1, 1, 2, 1, 3]), i32([5, 2])
 
 def cases():
     yield single("Bucketize", WITH_NAN, boundaries=BOUNDS[:5])
-    yield single("Bucketize", i64([-1, 1, 2, 2**24 + 1]), boundaries=[1.0, 1.5, 2.0**24])
     unsorted = f32([0, 2, 1, 3, 4, 1, 3])
     yield single("BatchBucketize", WITH_NAN, *map(Weight, (i32([0, 0]), unsorted, LENGTHS)))
     yield single("BatchBucketize", X, i32([1, 0]), BOUNDS, LENGTHS, refused=["export"])

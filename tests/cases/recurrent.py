@@ -68,7 +68,8 @@ def cases():
     yield built("LSTM", lstm, [3], lengths=None)
     yield built("LSTM", lstm, [3, 2], forget_bias=0.5)
     yield built("GRU", gru, [3], "h")
-    yield built("GRU", gru, [3, 2], "h", linear_before_reset=True, drop_states=True)
+    stack = {"keep": (2, 3), "return_last_layer_only": False}
+    yield built("GRU", gru, [3, 2], "h", linear_before_reset=True, drop_states=True, **stack)
     yield built("Loop", lstm, [3], keep=(0, 1, 2, 3))
     yield built("Loop", lstm, [3], edit=swap_states)
     yield built("Loop", lstm, [3], edit=subtract_input)

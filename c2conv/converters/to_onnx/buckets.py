@@ -28,7 +28,7 @@ def _count(g: Builder, comparison: str, x: Value, rows: Sequence[Array]) -> Valu
 
 @export_rule("Bucketize")
 def bucketize(g: Builder, op: Op, x: Value) -> Value:
-    column = g.reshape(x if x.dtype.kind == "f" else g.cast(x, FLOAT32), [-1, 1])
+    column = g.reshape(x, [-1, 1])
     return g.reshape(_count(g, "Greater", column, [op.decoded(buckets.boundaries)]), g.sizes(x))
 
 

@@ -22,7 +22,7 @@ def _bounds_below(bounds: Array, x: Array) -> Array:
 
 @kernel("Bucketize")
 def bucketize(ctx: Context, op: Op, x: Array) -> Array:
-    x = x if x.dtype.kind == "f" else x.astype(FLOAT32)
+    buckets.bucketize(op, x)
     return _bounds_below(op.decoded(buckets.boundaries), x).astype(INT32)
 
 
