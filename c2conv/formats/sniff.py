@@ -13,7 +13,7 @@ from c2conv.netdef import wire
 
 COMPILED_SIGNATURE = b"\x89C2M\r\n\x1a\n"
 _HEAD_BYTES = 4096
-_WEIGHTS_ONLY = (
+WEIGHTS_ONLY = (
     "holds weights only, and no net. Give the model's net (a .pb or .pbtxt) as the model, "
     "and this file as its weights (--init-net)"
 )
@@ -40,9 +40,9 @@ class Kind(Enum):
     PLAN = "a PlanDef (a training plan), not a NetDef. Save one of its `network`s as its own file"
     ARCHIVE = "an archive. Unpack it, and give the folder or the files in it"
     MINIDB = "a minidb, not a NetDef. Give it as the model, or as the weights of a predict net"
-    PICKLE = f"a pickle, which {_WEIGHTS_ONLY}"
-    NPZ = f"an .npz archive, which {_WEIGHTS_ONLY}"
-    SAFETENSORS = f"a safetensors file, which {_WEIGHTS_ONLY}"
+    PICKLE = f"a pickle, which {WEIGHTS_ONLY}"
+    NPZ = f"an .npz archive, which {WEIGHTS_ONLY}"
+    SAFETENSORS = f"a safetensors file, which {WEIGHTS_ONLY}"
     PYTORCH = "a PyTorch file, not a Caffe2 model. Export the model with torch.onnx.export"
     LEVELDB = f"a LevelDB database, {_OTHER_DATABASE}"
     LMDB = f"an LMDB database, {_OTHER_DATABASE}"
@@ -110,13 +110,27 @@ def sniff(data: memoryview) -> Kind:
             return kind
     if head[257:262] == b"ustar":
         return Kind.ARCHIVE
-    if text_encoding(data) is None:
+    if text_encoding(data) is None or _is_net_of_names(data):
         return _binary_kind(data)
     text = decode_text(data[:_HEAD_BYTES])
     if not text.strip() and len(data) <= _HEAD_BYTES:
         return Kind.EMPTY
     signs = (kind for kind, sign in _TEXT_SIGNS.items() if re.search(sign, text, re.MULTILINE))
     return next(signs, Kind.TEXT_NET)
+
+
+def _is_net_of_names(data: memoryview) -> bool:
+    """A binary net with no operators may have no control byte: its name's tag is a line feed."""
+    if bytes(data[:1]) != b"\n" or len(data) > _HEAD_BYTES:
+        return False
+    try:
+        fields = list(wire.fields(data))
+    except DecodeError:
+        return False
+    return all(
+        field.number in (1, 3, 7, 8) and not re.search(rb'["{\n]', data[field.body : field.end])
+        for field in fields
+    )
 
 
 def _container_kind(data: memoryview, head: bytes) -> Kind | None:

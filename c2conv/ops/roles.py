@@ -31,7 +31,7 @@ def _is_stub(blob: Blob) -> bool:
     return isinstance(blob, np.ndarray) and blob.size <= 1
 
 
-def _is_mobile_stub(blob: Blob) -> bool:
+def is_mobile_stub(blob: Blob) -> bool:
     """The stubs that no trained net would hold, wherever it uses them."""
     return _is_stub(blob) and (blob.size == 0 or (blob.shape == (1, 1) and not blob.any()))
 
@@ -59,7 +59,7 @@ def find_placeholders(
     candidates = {name for name in graph.sources if name in stored} - weights - set(fed)
     found = _constant_data(graph, {n for n in candidates if _is_stub(stored[n])}, {*fed} - weights)
     for name in graph.sources:
-        if name in candidates and _is_mobile_stub(stored[name]):
+        if name in candidates and is_mobile_stub(stored[name]):
             found.setdefault(name, "the init net fills it with a stub")
     if guess and not found and weights.issuperset(fed):
         found = _constant_data(graph, {n for n in candidates if not _is_setting(stored[n])}, set())

@@ -13,6 +13,7 @@ from c2conv.converters.to_caffe2.values import Block, Slot, Step
 from c2conv.netdef.blobs import DATA_TYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT16, Array
 from c2conv.netdef.build import make_argument, make_fill, make_net, make_op
 from c2conv.netdef.schema import NetDef, OperatorDef
+from c2conv.ops.roles import is_mobile_stub
 
 
 class Imported:
@@ -25,6 +26,11 @@ class Imported:
         self.weights = {
             self._writer.name(slot): slot.constant for slot in read if slot.constant is not None
         }
+        # In an init net, these would read as an exporter's placeholders for inputs.
+        for name in [name for name, array in self.weights.items() if is_mobile_stub(array)]:
+            self.predict_net.external_input.remove(name)
+            for op in reversed([*self._writer.fills(name, self.weights.pop(name))]):
+                self.predict_net.op.insert(0, op)
 
     def init_net(self) -> NetDef:
         net = make_net([], [], self.weights, f"{self.predict_net.name}_init")

@@ -88,6 +88,8 @@ def gemm(
         wide = widened(a), widened(b), c and widened(c)
         return gemm(g, *wide, alpha=alpha, beta=beta, transa=transa, transb=transb).cast(a.dtype)
     a, b = (v.shaped([None, None]) if v.known_shape is None else v for v in (a, b))
+    if a.rank == 0 or b.rank != 2:
+        raise InvalidError(f"it takes two matrices, not ranks {a.rank} and {b.rank}")
     if a.rank == 1:
         row = g("Gemm", a.unsqueeze(0), b, c, alpha=alpha, beta=beta, transB=transb)
         return row.squeeze(0)

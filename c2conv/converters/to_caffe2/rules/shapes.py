@@ -93,11 +93,14 @@ def _as_fully_connected(g: Builder, x: Value, target: Shape) -> Value | None:
     if before := source.made_by("Reshape", "Flatten"):
         source = before.inputs[0]
     axis, shape = len(target) - 1, source.known_shape
-    if shape is None or shape[:axis] != target[:-1] or len(shape) <= axis:
+    if shape is None or len(shape) <= axis or product(shape[axis:]) != weights.shape[1]:
         return None
-    if product(shape[axis:]) != weights.shape[1]:
+    # The numbers of rows agree, so one size may be left to follow from the fixed others.
+    differing = [dim for dim, own in zip(target[:-1], shape) if dim != own]
+    unfixed = [dim for dim in target if not isinstance(dim, int)]
+    if differing and (differing != unfixed or len(unfixed) > 1 or 0 in target):
         return None
-    return g.emit("FC", source, weights, bias, axis=axis).shaped(target)
+    return g.emit("FC", source, weights, bias, axis=axis).shaped([*shape[:axis], target[-1]])
 
 
 @rule("Flatten", folds=True, widens=False)
