@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import TypeAlias
 
 from c2conv.backend.model import Model
+from c2conv.backend.training_nets import inference_net
 from c2conv.backend.value_info import ValueInfo, parse_value_info
 from c2conv.backend.weights import Weights, run_init_net
 from c2conv.errors import ModelError, UnsupportedError, listed
+from c2conv.formats.checkpoints import Checkpoint, read_net_or_checkpoint
 from c2conv.formats.folders import only_stores, read_folder
-from c2conv.formats.nets import NetSource, read_net
+from c2conv.formats.nets import NetSource
 from c2conv.netdef.blobs import Blob
 from c2conv.netdef.dataflow import Graph, free_blobs, to_ssa, unread_outputs
 from c2conv.netdef.net import Net, Op
+from c2conv.netdef.schema import NetDef
 from c2conv.ops.inference import closed
 from c2conv.ops.onnxifi import frozen_blobs
 from c2conv.ops.roles import find_placeholders
 from c2conv.runtime.registry import has_effect
 
 WeightSource: TypeAlias = NetSource | Mapping[str, Blob]
-"""An init net in any of its forms, or arrays by name."""
+"""An init net in any of its forms, a checkpoint's path or bytes, or arrays by name."""
 
 
 def read_sources(
@@ -31,10 +34,14 @@ def read_sources(
     init: Net | Mapping[str, Blob] | None = None
     if isinstance(predict_net, str | os.PathLike) and os.path.isdir(predict_net):
         predict, init = read_folder(Path(predict_net), with_init=init_net is None)
+    elif isinstance(found := read_net_or_checkpoint(predict_net, "the predict net"), Net):
+        predict = found
     else:
-        predict = read_net(predict_net, "the predict net")
-    if init_net is not None:
-        init = init_net if isinstance(init_net, Mapping) else read_net(init_net, "the init net")
+        predict, init = found.require_net(), found
+    if isinstance(init_net, Mapping):
+        init = init_net
+    elif init_net is not None:
+        init = read_net_or_checkpoint(init_net, "the init net")
     _check_roles(predict, init)
     return predict, init
 
@@ -66,6 +73,19 @@ def load_model(
     stored = (
         {n for op in init.ops for n in op.outputs} if isinstance(init, Net) else {*(init or ())}
     )
+    predictor = init.predictor if isinstance(init, Checkpoint) else None
+    listed_inputs = predictor.inputs if predictor and predictor.net is predict else ()
+    fed = dict.fromkeys(listed_inputs, "the predictor lists it")
+    replica = ""
+    # A net that names its outputs, and comes with an init net, is meant to run as it is.
+    if isinstance(init, Checkpoint) or not predict.external_outputs:
+        asked = [outputs] if isinstance(outputs, str) else outputs or predict.external_outputs
+        if derived := inference_net(predict, [*declared, *fed], asked, stored):
+            predict, replica, outputs = derived.net, derived.replica, None
+            declared = {name.removeprefix(replica): d for name, d in declared.items()}
+            fed = {name.removeprefix(replica): reason for name, reason in fed.items()}
+            fed |= dict.fromkeys(derived.inputs, "training read it from its data set")
+            stored = {name.removeprefix(replica) for name in stored}
     outer = stored.union(predict.external_inputs)
     ops = closed(predict.ops, outer.union(declared))
     free = free_blobs(ops)
@@ -81,12 +101,10 @@ def load_model(
             f"the net reads no blob named {listed(unknown)}. "
             f"It reads {listed(candidates or graph.sources)}: correct the input's name"
         )
-    if isinstance(init, Net):
-        weights = run_init_net(init, graph.sources)
-    else:
-        weights = Weights({name: init[name] for name in graph.sources if init and name in init})
+    weights = _weights(init, graph.sources, replica)
 
-    reasons = dict.fromkeys(declared, "it was declared")
+    reasons = {name: reason for name, reason in fed.items() if name in graph.sources}
+    reasons |= dict.fromkeys(declared, "it was declared")
     for name in graph.sources:
         if name not in weights.blobs:
             reasons.setdefault(name, weights.lacking.get(name, "no init net fills it"))
@@ -101,6 +119,26 @@ def load_model(
         input_reasons={name: reasons[name] for name in order if name in reasons},
         declared=declared,
         feedable=feedable,
+    )
+
+
+def _weights(init: Net | Mapping[str, Blob] | None, wanted: Sequence[str], replica: str) -> Weights:
+    """`replica` is a prefix that the net's blobs lost, and that the stored ones may have."""
+    names = {each: name for name in wanted for each in (name, replica + name)}
+    if isinstance(init, Net):
+        found = run_init_net(init, names)
+    elif isinstance(init, Checkpoint):
+        setup = init.predictor.init_net if init.predictor else Net(NetDef(), ())
+        found = run_init_net(setup, [replica + name for name in wanted], init)
+        rest = [name for name in wanted if replica + name not in found.blobs]
+        found.blobs.update((name, init[name]) for name in rest if name in init)
+        absent = [name for name in rest if name not in init]
+        found.lacking.update(dict.fromkeys(absent, f"{init.label} has no such blobs"))
+    else:
+        found = Weights({name: init[name] for name in names if init and name in init})
+    return Weights(
+        {names[name]: blob for name, blob in found.blobs.items()},
+        {names[name]: reason for name, reason in found.lacking.items()},
     )
 
 

@@ -15,8 +15,11 @@ from c2conv.errors import Error
 COMMANDS = {
     "caffe2-to-onnx": "Convert a Caffe2 model to ONNX.",
     "compile": "Compile a model to machine code.",
+    "onnx-to-caffe2": "Convert an ONNX model to Caffe2.",
     "optimize": "Rewrite a Caffe2 net to need less memory.",
     "partition": "Show what runs on the engine, and why the rest does not.",
+    "standardize": "Rewrite ONNX that holds Caffe2 operators as standard ONNX.",
+    "weights": "List a model's weights, or write them as .npz or safetensors.",
 }
 
 

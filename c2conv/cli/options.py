@@ -7,11 +7,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
+import c2conv
 from c2conv.errors import ModelError
 
 if TYPE_CHECKING:
@@ -88,6 +90,11 @@ def model_arguments(function: Command) -> Command:
         metavar="A,B",
         help="Return these blobs in the place of the model's outputs.",
     )
+    @click.option(
+        "--allow-files",
+        is_flag=True,
+        help="Let the model's Load and Save operators touch files, if you trust it.",
+    )
     @functools.wraps(function)
     def command(
         path: str,
@@ -95,11 +102,14 @@ def model_arguments(function: Command) -> Command:
         declarations: Sequence[str],
         value_info: str | None,
         outputs: Sequence[str],
+        allow_files: bool,
         **others: Any,
     ) -> None:
         declared = _parse_json(value_info) | dict(map(_parse_declaration, declarations))
         names = [name for group in outputs for name in group.split(",") if name]
-        function(model=ModelArguments(path, init_net, declared or None, names or None), **others)
+        model = ModelArguments(path, init_net, declared or None, names or None)
+        with c2conv.allow_files() if allow_files else nullcontext():
+            function(model=model, **others)
 
     return command
 

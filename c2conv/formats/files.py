@@ -32,7 +32,7 @@ def map_file(path: PathLike) -> memoryview:
             except (ValueError, OSError):  # empty, or a pipe
                 return memoryview(file.read())
     except (OSError, ValueError) as error:
-        if mark := _database_mark(path):
+        if mark := database_mark(path):
             return map_file(mark)
         reason = getattr(error, "strerror", None) or error
         raise FileError(
@@ -40,7 +40,7 @@ def map_file(path: PathLike) -> memoryview:
         ) from None
 
 
-def _database_mark(path: PathLike) -> Path | None:
+def database_mark(path: PathLike) -> Path | None:
     """LMDB and LevelDB are folders. One file of theirs stands for them, to be told apart."""
     marks = (Path(path, name) for name in ("data.mdb", "CURRENT"))
     return next((mark for mark in marks if os.path.isfile(mark)), None)

@@ -1,12 +1,15 @@
-"""Find a model's two nets in its folder."""
+"""Find a model's net and its weights in its folder."""
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
 from c2conv.errors import FileError, listed
-from c2conv.formats.files import map_file
+from c2conv.formats.checkpoints import Checkpoint, read_net_or_checkpoint
+from c2conv.formats.files import database_mark, label_of, map_file
+from c2conv.formats.minidb import is_data_set
 from c2conv.formats.nets import read_net
 from c2conv.formats.sniff import Kind, sniff
 from c2conv.netdef.net import Net
@@ -52,22 +55,41 @@ def find_nets(folder: Path) -> tuple[dict[Path, Net], dict[Path, Net]]:
     return predict, init
 
 
+def find_checkpoints(folder: Path) -> list[Path]:
+    """An .npz is not among them: beside a model, most hold its inputs."""
+    found = []
+    for path in folder_files(folder):
+        kind = sniff(data := map_file(path)) if os.access(path, os.R_OK) else None
+        is_minidb = kind is Kind.MINIDB and not is_data_set(data, label_of(path, ""))
+        if is_minidb or kind in (Kind.PICKLE, Kind.SAFETENSORS):
+            found.append(path)
+    return found
+
+
 def model_files(folder: Path) -> list[Path]:
     """The files of a folder that `read_folder` may read as the model."""
     predict, init = find_nets(folder)
-    return [*predict, *init]
+    return [*predict, *init, *([] if init else find_checkpoints(folder))]
 
 
-def read_folder(folder: Path, with_init: bool = True) -> tuple[Net, Net | None]:
-    """The one predict net in a folder, and its init net if there is one."""
+def read_folder(folder: Path, with_init: bool = True) -> tuple[Net, Net | Checkpoint | None]:
+    """The one predict net in a folder, and its init net or else its checkpoint, if it has one."""
     predict, init = find_nets(folder)
-    if not predict:
-        found = f"only the init net {listed(p.name for p in init)}" if init else "no Caffe2 net"
-        raise FileError(f"{str(folder)!r} holds {found}. Give the folder with the predict net")
-    for role, nets in ("predict", predict), ("init", init if with_init else {}):
-        if len(nets) > 1:
+    checkpoints = find_checkpoints(folder) if not predict or (with_init and not init) else []
+    groups = {"predict nets": predict, "init nets": with_init and init, "checkpoints": checkpoints}
+    for role, paths in groups.items():
+        if paths and len(paths) > 1:
             raise FileError(
-                f"{str(folder)!r} holds several {role} nets: {listed(p.name for p in nets)}. "
+                f"{str(folder)!r} holds several {role}: {listed(p.name for p in paths)}. "
                 "Name the two files instead of the folder"
             )
-    return next(iter(predict.values())), next(iter(init.values()), None)
+    weights = next(iter(init.values()), None)
+    stored = read_net_or_checkpoint(checkpoints[0], "") if checkpoints else weights
+    if predict:
+        return next(iter(predict.values())), stored
+    if isinstance(stored, Checkpoint):
+        return stored.require_net(), stored
+    if mark := database_mark(folder):
+        raise FileError(f"{str(folder)!r} is {sniff(map_file(mark)).value}")
+    found = f"only the init net {listed(p.name for p in init)}" if init else "no Caffe2 net"
+    raise FileError(f"{str(folder)!r} holds {found}. Give the folder with the predict net")

@@ -50,14 +50,14 @@ class MiniDb(Mapping[str, Blob]):
     """A checkpoint's blobs. Each is decoded only when it is asked for."""
 
     def __init__(self, data: memoryview, label: str) -> None:
+        if is_data_set(data, label):
+            raise FileError(
+                f"{label} is a minidb that holds a data set, and no weights. "
+                "Give the checkpoint that training saved"
+            )
         self._data, self._label = data, label
         self._chunks: dict[str, list[memoryview]] = {}
         for key, value in records(data, label):
-            if not self._chunks and not _is_blob(value):
-                raise FileError(
-                    f"{label} is a minidb that holds a data set, and no weights. "
-                    "Give the checkpoint that training saved"
-                )
             self._chunks.setdefault(_blob_name(key), []).append(value)
 
     def __getitem__(self, name: str) -> Blob:
@@ -81,12 +81,15 @@ class MiniDb(Mapping[str, Blob]):
         return len(self._chunks)
 
 
-def _is_blob(value: memoryview) -> bool:
+def is_data_set(data: memoryview, label: str) -> bool:
     """A BlobProto names its type second. A data set's record is a list of tensors."""
     try:
-        return any(f.number == BlobProto.TYPE_FIELD_NUMBER for f in islice(wire.fields(value), 2))
+        return any(
+            BlobProto.TYPE_FIELD_NUMBER not in [f.number for f in islice(wire.fields(value), 2)]
+            for _, value in islice(records(data, label), 1)
+        )
     except DecodeError:
-        return True  # and damaged, which decoding it will say
+        return False  # but damaged, which decoding the blob will say
 
 
 def map_minidb(path: PathLike) -> memoryview:

@@ -35,10 +35,13 @@ def read_net(source: NetSource, role: str = "the net") -> Net:
         return source
     if isinstance(source, NetDef):
         return Net.from_proto(source)
-    label = label_of(source, role)
     data = bytes_of(source, role)
     if isinstance(source, Message) and source.DESCRIPTOR.name == "NetDef":
         return _parse_binary(data)
+    return parse_net(data, label_of(source, role))
+
+
+def parse_net(data: memoryview, label: str) -> Net:
     kind = sniff(data)
     if kind not in (Kind.BINARY_NET, Kind.TEXT_NET):
         raise FileError(f"{label} is {kind.value}")

@@ -42,6 +42,11 @@ def _stripped(op: Op, name: str) -> str:
 
 def load_blobs(op: Op, *readers: DbReader) -> dict[str, Blob]:
     """What a Load reads, by the names that it gives. With `load_all`, those may not be listed."""
+    return {name: database[key] for name, (database, key) in locate_blobs(op, *readers).items()}
+
+
+def locate_blobs(op: Op, *readers: DbReader) -> dict[str, tuple[Mapping[str, Blob], str]]:
+    """For each blob that a Load writes, its database and its name there."""
     if not all(isinstance(reader, DbReader) for reader in readers):
         raise InvalidError("its inputs must come from CreateDB")
     names = () if readers else op.get_names("dbs") or (op.get_str("db", ""),)
@@ -61,7 +66,7 @@ def load_blobs(op: Op, *readers: DbReader) -> dict[str, Blob]:
     missing = [name for name in wanted if name not in found]
     if missing and not op.get_bool("allow_incomplete"):
         raise InvalidError(f"{listed(map(str, paths))} holds no blob {listed(missing)}")
-    return {wanted.get(name, name): database[key] for name, (database, key) in found.items()}
+    return {wanted.get(name, name): place for name, place in found.items()}
 
 
 @kernel("Load", stateful=True, limits=_ONLY_MINIDB)
@@ -70,8 +75,7 @@ def load(ctx: Context, op: Op, *readers: DbReader) -> list[Blob]:
     return [loaded.get(name) for name in op.outputs]
 
 
-def _save(op: Op, database: str, blobs: tuple[Blob, ...]) -> None:
-    path = _database(op, database)
+def _save(op: Op, path: Path, blobs: tuple[Blob, ...]) -> None:
     names = op.get_names("blob_name_overrides") or [_stripped(op, name) for name in op.inputs]
     if len(set(names)) != len(blobs) or len(names) != len(blobs):
         raise InvalidError(f"it needs {len(blobs)} different names, and has {listed(names)}")
@@ -81,7 +85,7 @@ def _save(op: Op, database: str, blobs: tuple[Blob, ...]) -> None:
 
 @kernel("Save", stateful=True, limits=_ONLY_MINIDB)
 def save(ctx: Context, op: Op, *blobs: Blob) -> tuple[()]:
-    _save(op, op.get_str("db", ""), blobs)
+    _save(op, _database(op, op.get_str("db", "")), blobs)
     return ()
 
 
@@ -90,8 +94,9 @@ def checkpoint(ctx: Context, op: Op, iteration: Array, *blobs: Blob) -> tuple[()
     pattern, every, step = op.get_str("db", ""), op.get_int("every", 1), int(iteration.flat[0])
     if every < 1:
         raise InvalidError(f"argument 'every' must be positive, not {every}")
+    path = _database(op, pattern % step if "%" in pattern else pattern)
     if step % every == 0:
-        _save(op, pattern % step if "%" in pattern else pattern, (iteration, *blobs))
+        _save(op, path, (iteration, *blobs))
     return ()
 
 
