@@ -11,11 +11,12 @@ from c2conv.backend.loading import load_model
 from c2conv.backend.model import Model
 from c2conv.backend.ort import CPU_PROVIDER, Session
 from c2conv.converters.to_caffe2 import import_model
-from c2conv.converters.to_caffe2.inference import TensorType
+from c2conv.converters.to_caffe2.inference import TensorType, tensor_type
 from c2conv.converters.to_caffe2.nodes import numpy_dtype
 from c2conv.errors import EngineError, UnsupportedError
 from c2conv.formats.onnx_reader import OnnxSource, load_onnx
 from c2conv.netdef.schema import NetDef
+from c2conv.ops.types import Demand
 
 
 def onnx_to_caffe2(model: OnnxSource, *, wrap_unsupported: bool = False) -> tuple[NetDef, NetDef]:
@@ -33,7 +34,9 @@ def onnx_to_caffe2(model: OnnxSource, *, wrap_unsupported: bool = False) -> tupl
 def load_imported(model: onnx.ModelProto, wrap_unsupported: bool) -> Model:
     """A valid ONNX model as a Caffe2 one, whose weights never pass through an init net."""
     imported = import_model(model, _probe if wrap_unsupported else None)
-    loaded = load_model(imported.predict_net, imported.weights, value_info={})
+    dtypes = {info.name: tensor_type(info.type).dtype for info in model.graph.input}
+    declared = {name: Demand(dtypes[name]) for name in imported.inputs}
+    loaded = load_model(imported.predict_net, imported.weights, declared)
     return replace(loaded, input_reasons=dict.fromkeys(imported.inputs, "it is an ONNX input"))
 
 

@@ -72,10 +72,11 @@ def slope_shape(op: Op, x: Tensor, slope: Tensor) -> list[int]:
 @shape_rule(
     *("Abs", "Ceil", "Clip", "Cos", "Elu", "Erf", "Exp", "Floor", "Gelu", "HardSigmoid"),
     *("LeakyRelu", "Log", "Mish", "Reciprocal", "Relu", "ReluN", "Rsqrt", "Scale", "Selu"),
-    *("Sigmoid", "Sin", "Softplus", "Softsign", "Sqr", "Sqrt", "Swish", "Tanh", "ThresholdedRelu"),
+    *("Sigmoid", "Sin", "Softplus", "Softsign", "Sqr", "Swish", "Tanh", "ThresholdedRelu"),
     *("Acos", "Asin", "Atan", "Cbrt", "Cosh", "Log1p", "Sinh", "StumpFunc", "Tan"),
     demands=floats_like_result,
 )
+@shape_rule("Sqrt", demands=like_result)  # the one that Caffe2 has for float64 too
 def float_function(op: Op, x: TensorType) -> TensorType:
     check_dtype(x, FLOATS)
     return x.like()
