@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,18 @@ def output_like(ctx: Context, x: Array) -> Array:
     return ctx.output(x.shape, x.dtype)
 
 
+def _replaced(ctx: Context, y: Array, other: Array, test: np.ufunc, *pair: Any) -> Array:
+    """`y`, with `other` wherever the comparison `test` of the `pair` holds."""
+    np.copyto(y, other, where=test(*pair, out=ctx.scratch(y.shape, BOOL)))
+    return y
+
+
+def _exponential_linear(ctx: Context, x: Array, alpha: float) -> Array:
+    y = np.expm1(x, out=output_like(ctx, x))
+    y *= alpha
+    return _replaced(ctx, y, x, np.greater_equal, x, 0)
+
+
 def sigmoid(x: Array, out: Array | None = None) -> Array:
     y = np.negative(x, out=np.empty_like(x) if out is None else out)
     np.exp(y, out=y)
@@ -50,12 +63,15 @@ def sigmoid(x: Array, out: Array | None = None) -> Array:
     return np.reciprocal(y, out=y)
 
 
-def erf(x: Array) -> Array:
-    from c2conv.runtime.compiled.special import erf as compiled_erf
+def erf(x: Array, out: Array | None = None) -> Array:
+    from c2conv.runtime.compiled.special import erf as erf_in_place
 
-    wide = np.array(x, np.promote_types(x.dtype, FLOAT32), order="C")
-    compiled_erf(wide.reshape(-1))
-    return wide.astype(x.dtype, copy=False)
+    y = np.positive(x, out=np.empty(x.shape, x.dtype) if out is None else out)
+    wide = y.astype(np.promote_types(y.dtype, FLOAT32), copy=False)
+    erf_in_place(wide.reshape(-1))
+    if wide is not y:
+        y[...] = wide
+    return y
 
 
 @kernel(*_UFUNCS)
@@ -126,7 +142,8 @@ def make_two_class(ctx: Context, op: Op, x: Array) -> Array:
 
 @kernel("Rsqrt")
 def rsqrt(ctx: Context, op: Op, x: Array) -> Array:
-    return 1 / np.sqrt(x)
+    y = np.sqrt(x, out=output_like(ctx, x))
+    return np.reciprocal(y, out=y)
 
 
 @kernel("Sign")
@@ -136,19 +153,30 @@ def sign(ctx: Context, op: Op, x: Array) -> Array:
 
 @kernel("Erf")
 def erf_(ctx: Context, op: Op, x: Array) -> Array:
-    return erf(x)
+    return erf(x, output_like(ctx, x))
 
 
 @kernel("Gelu")
 def gelu(ctx: Context, op: Op, x: Array) -> Array:
+    y = output_like(ctx, x)
     if op.get_bool("fast_gelu"):
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+        np.square(x, out=y)
+        y *= 0.044715
+        y += 1
+        y *= x
+        y *= math.sqrt(2 / math.pi)
+        np.tanh(y, out=y)
+    else:
+        erf(np.multiply(x, math.sqrt(0.5), out=y), y)
+    y += 1
+    y *= 0.5
+    return np.multiply(y, x, out=y)
 
 
 @kernel("LeakyRelu")
 def leaky_relu(ctx: Context, op: Op, x: Array) -> Array:
-    return np.where(x >= 0, x, x * activations.alpha(op))
+    y = np.multiply(x, activations.alpha(op), out=output_like(ctx, x))
+    return _replaced(ctx, y, x, np.greater_equal, x, 0)
 
 
 @kernel("PRelu")
@@ -161,24 +189,29 @@ def prelu(ctx: Context, op: Op, x: Array, slope: Array) -> Array:
 
 @kernel("Elu")
 def elu(ctx: Context, op: Op, x: Array) -> Array:
-    return np.where(x < 0, activations.alpha(op) * np.expm1(x), x)
+    return _exponential_linear(ctx, x, activations.alpha(op))
 
 
 @kernel("Selu")
 def selu(ctx: Context, op: Op, x: Array) -> Array:
     alpha, scale = activations.selu_constants(op)
-    return scale * np.where(x > 0, x, alpha * np.expm1(x))
+    y = _exponential_linear(ctx, x, alpha)
+    return np.multiply(y, scale, out=y)
 
 
 @kernel("ThresholdedRelu")
 def thresholded_relu(ctx: Context, op: Op, x: Array) -> Array:
-    return np.where(x > activations.alpha(op), x, 0)
+    y = output_like(ctx, x)
+    y.fill(0)
+    return _replaced(ctx, y, x, np.greater, x, activations.alpha(op))
 
 
 @kernel("HardSigmoid")
 def hard_sigmoid(ctx: Context, op: Op, x: Array) -> Array:
     slope, offset = activations.hard_sigmoid_line(op)
-    return np.clip(x * slope + offset, 0, 1)
+    y = np.multiply(x, slope, out=output_like(ctx, x))
+    y += offset
+    return np.clip(y, 0, 1, out=y)
 
 
 @kernel("Softplus")
@@ -188,17 +221,21 @@ def softplus(ctx: Context, op: Op, x: Array) -> Array:
 
 @kernel("Softsign")
 def softsign(ctx: Context, op: Op, x: Array) -> Array:
-    return x / (1 + np.abs(x))
+    y = np.abs(x, out=output_like(ctx, x))
+    y += 1
+    return np.divide(x, y, out=y)
 
 
 @kernel("Swish")
 def swish(ctx: Context, op: Op, x: Array) -> Array:
-    return x * sigmoid(x)
+    y = sigmoid(x, output_like(ctx, x))
+    return np.multiply(y, x, out=y)
 
 
 @kernel("Mish")
 def mish(ctx: Context, op: Op, x: Array) -> Array:
-    return x * np.tanh(np.logaddexp(x, 0))
+    y = np.logaddexp(x, 0, out=output_like(ctx, x))
+    return np.multiply(np.tanh(y, out=y), x, out=y)
 
 
 @kernel("Dropout", aliases=True, random=activations.drops_at_random)

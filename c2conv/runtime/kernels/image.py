@@ -8,16 +8,17 @@ import numpy as np
 
 from c2conv.netdef.blobs import Array
 from c2conv.netdef.net import Op
-from c2conv.ops import image
+from c2conv.ops import dims, image
 from c2conv.runtime.context import Context
 from c2conv.runtime.registry import kernel
 
 
-def _resampled(op: Op, x: Array, sources: Sequence[Array], y: Array) -> Array:
+def _resampled(ctx: Context, op: Op, x: Array, sources: Sequence[Array], y: Array) -> Array:
     rows, columns = image.spatial_axes(op)
     if not y.size:
         return y
-    return x.take(sources[1], columns).take(sources[0], rows, y, "clip")
+    wide = ctx.scratch(dims.replaced(x.shape, columns, y.shape[columns]), x.dtype)
+    return x.take(sources[1], columns, wide, "clip").take(sources[0], rows, y, "clip")
 
 
 @kernel("ResizeNearest")
@@ -28,7 +29,7 @@ def resize_nearest(ctx: Context, op: Op, x: Array, given: Array | None = None) -
         image.nearest_sources(x.shape[axis], y.shape[axis], scale)
         for axis, scale in zip(image.spatial_axes(op), scales)
     ]
-    return _resampled(op, x, sources, y)
+    return _resampled(ctx, op, x, sources, y)
 
 
 @kernel("UpsampleBilinear")
@@ -51,7 +52,7 @@ def pad_image(ctx: Context, op: Op, x: Array) -> Array:
     mode, borders = image.pad_mode(op), zip(image.spatial_axes(op), op.decoded(image.image_pads))
     if mode != "constant":
         sources = [image.border_sources(mode, x.shape[axis], *pads) for axis, pads in borders]
-        return _resampled(op, x, sources, y)
+        return _resampled(ctx, op, x, sources, y)
     source, target = [slice(None)] * 4, [slice(None)] * 4
     for axis, (head, tail) in borders:
         kept = max(x.shape[axis] + min(head, 0) + min(tail, 0), 0)

@@ -12,6 +12,8 @@ from typing import NamedTuple, TypeAlias
 # Largest-first packs best, but compares each buffer with all that live beside it. Past this
 # many comparisons for each buffer, a sweep in time order stands in.
 _EFFORT = 64
+_MOST_RETRIES = 16
+_RETRIED_BUFFERS = 10_000  # over all retries, so a large net gets none
 
 
 class Buffer(NamedTuple):
@@ -41,19 +43,37 @@ def live_peak(buffers: Sequence[Buffer]) -> int:
 
 
 def lay_out(buffers: Sequence[Buffer]) -> Layout:
-    """Largest first, each into the tightest gap among those that live beside it."""
-    offsets = [-1] * len(buffers)
+    """Largest first, each into the tightest gap among those that live beside it.
+
+    Where that needs more than the live peak, it tries again with those that stuck out going first.
+    """
     neighbours = _neighbours(buffers)
     if neighbours is None:
-        start = 0
+        offsets, start = [0] * len(buffers), 0
         for group in share(buffers):
             for index in group:
                 offsets[index] = start
             start += max(buffers[index].size for index in group)
-    else:
-        for index in _largest_first(buffers):
-            taken = [(offsets[i], buffers[i].size) for i in neighbours[index] if offsets[i] >= 0]
-            offsets[index] = _tightest_gap(sorted(taken), buffers[index].size)
+        return Layout(tuple(offsets), start)
+    order, peak = _largest_first(buffers), live_peak(buffers)
+    best = layout = _best_fit(buffers, neighbours, order)
+    for _ in range(min(_MOST_RETRIES, _RETRIED_BUFFERS // max(len(buffers), 1))):
+        if best.size == peak:
+            break
+        fits = [offset + buffer.size <= peak for offset, buffer in zip(layout.offsets, buffers)]
+        order.sort(key=fits.__getitem__)
+        layout = _best_fit(buffers, neighbours, order)
+        best = layout if layout.size < best.size else best
+    return best
+
+
+def _best_fit(
+    buffers: Sequence[Buffer], neighbours: Sequence[Sequence[int]], order: Sequence[int]
+) -> Layout:
+    offsets = [-1] * len(buffers)
+    for index in order:
+        taken = [(offsets[i], buffers[i].size) for i in neighbours[index] if offsets[i] >= 0]
+        offsets[index] = _tightest_gap(sorted(taken), buffers[index].size)
     size = max((offset + buffer.size for offset, buffer in zip(offsets, buffers)), default=0)
     return Layout(tuple(offsets), size)
 

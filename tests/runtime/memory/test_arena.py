@@ -48,6 +48,29 @@ def test_a_steady_run_allocates_only_its_output():
     assert plan.size == plan.live_peak == 2 * X.nbytes
 
 
+def test_an_image_nets_kernels_take_nothing_large_from_the_heap():
+    activations = "Relu LeakyRelu Elu Selu ThresholdedRelu HardSigmoid Softsign Swish Mish Sigmoid"
+    ops = [
+        make_op("Conv", ["x", "w", "b"], ["a"], kernel=3, pad=1),
+        make_op("SpatialBN", ["a", "b", "b", "b", "b"], ["a"], is_test=1),
+        *(make_op(op_type, ["a"], ["a"]) for op_type in activations.split()),
+        make_op("Gelu", ["a"], ["a"], fast_gelu=1),
+        make_op("Sum", ["a", "x"], ["a"]),
+        make_op("Concat", ["a", "x"], ["a", "sizes"]),
+        make_op("PadImage", ["a"], ["a"], pad=1, mode="reflect"),
+        make_op("MaxPool", ["a"], ["a"], kernel=3, stride=2, pad=1),
+        make_op("AveragePool", ["a"], ["y"], global_pooling=1),
+    ]
+    x = np.resize(X, (1, 8, 256, 256))
+    weights = {"w": np.resize(X, (8, 8, 3, 3)), "b": np.ones(8, np.float32)}
+    model = c2conv.prepare(make_net(ops, ["x"], ["y"]), weights, backend="native")
+    first, _ = model.run(x), model.run(x)
+    assert heap_peak(lambda: model.run(x)) < x.nbytes / 8
+    np.testing.assert_array_equal(model.run(x)[0], first[0])
+    (plan,) = plans(model, x)
+    assert plan.size <= 1.1 * plan.live_peak
+
+
 def test_a_single_run_plans_nothing():
     model = native("Relu", "Sin")
     model.run(X)

@@ -42,6 +42,11 @@ def test_buffers_in_use_together_stay_apart(seed, count, longest):
         assert (a + b) % 5
 
 
+def test_a_packing_that_largest_first_misses_is_found():
+    buffers = [Buffer(3, 0, 1), Buffer(2, 1, 2), Buffer(2, 2, 3), Buffer(3, 3, 4)]
+    assert lay_out(buffers).size == live_peak(buffers) == 5
+
+
 def test_small_buffers_fill_the_room_of_a_large_one():
     buffers = [Buffer(100, 0, 1), Buffer(10, 1, 2), Buffer(50, 2, 3), Buffer(50, 2, 3)]
     assert lay_out(buffers).size == 110
