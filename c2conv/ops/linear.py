@@ -75,10 +75,14 @@ def _matmul_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
 
 
 @shape_rule("MatMul", demands=_matmul_demands, data={0})
-def matmul(op: Op, a: TensorType, b: TensorType) -> TensorType:
+def matmul(op: Op, a: TensorType, b: TensorType, like: TensorType | None = None) -> TensorType:
+    """The product takes the shape of a third input, as gradients need it."""
     check_dtype(a, FLOATS)
     check_same_dtype(a, b)
-    return a.like(matmul_shape(op, a, b))
+    shape = matmul_shape(op, a, b)
+    if like is not None:
+        dims.same(dims.product(shape), like.size, "the sizes of the product and the third input")
+    return a.like(shape if like is None else like.shape)
 
 
 def batch_flips(op: Op, a: Tensor, b: Tensor) -> tuple[bool, bool]:

@@ -27,12 +27,14 @@ def fc(g: Builder, op: Op, x: Value, w: Value, bias: Value) -> Value:
 
 
 @export_rule("MatMul")
-def matmul(g: Builder, op: Op, a: Value, b: Value) -> Value:
+def matmul(g: Builder, op: Op, a: Value, b: Value, like: Value | None = None) -> Value:
     a, b = operand(g, op, "axis_a", a), operand(g, op, "axis_b", b)
     flip_a, flip_b = op.get_bool("trans_a"), op.get_bool("trans_b")
     if flip_a or flip_b:
-        return g.emit("Gemm", a, b, transA=int(flip_a), transB=int(flip_b))
-    return g.emit("MatMul", a, b)
+        y = g.emit("Gemm", a, b, transA=int(flip_a), transB=int(flip_b))
+    else:
+        y = g.emit("MatMul", a, b)
+    return y if like is None else g.reshape(y, g.sizes(like))
 
 
 @export_rule("BatchMatMul")

@@ -33,12 +33,13 @@ def fc(ctx: Context, op: Op, x: Array, w: Array, bias: Array) -> Array:
 
 
 @kernel("MatMul")
-def matmul(ctx: Context, op: Op, a: Array, b: Array) -> Array:
-    return np.matmul(
+def matmul(ctx: Context, op: Op, a: Array, b: Array, like: Array | None = None) -> Array:
+    y = np.matmul(
         operand(op, "axis_a", a, op.get_bool("trans_a")),
         operand(op, "axis_b", b, op.get_bool("trans_b")),
         out=ctx.output(linear.matmul_shape(op, a, b), a.dtype),
     )
+    return y if like is None else y.reshape(like.shape)
 
 
 @kernel("BatchMatMul")

@@ -1,0 +1,74 @@
+"""`c2conv inspect`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from c2conv.cli import console
+from c2conv.cli.options import ModelArguments, json_option, model_arguments
+
+if TYPE_CHECKING:
+    from c2conv.backend.inspecting import Inspection
+    from c2conv.backend.model import TensorSpec
+
+
+@click.command("inspect")
+@model_arguments
+@json_option
+def command(model: ModelArguments, as_json: bool) -> None:
+    """Show the inputs, outputs, operators and parameters of a Caffe2 or ONNX model.
+
+    It also lists whatever c2conv cannot run or convert.
+    """
+    from c2conv.backend.inspecting import inspect_caffe2, inspect_onnx
+    from c2conv.formats.nets import is_onnx
+    from c2conv.formats.onnx_reader import load_onnx
+
+    if is_onnx(model.path):
+        found = inspect_onnx(load_onnx(model.path))
+    else:
+        found = inspect_caffe2(model.load())
+    if as_json:
+        console.print_json(_as_json(found))
+    else:
+        _print(found)
+
+
+def _print(found: Inspection) -> None:
+    name = f" {found.name!r}" if found.name else ""
+    unused = f" ({found.unused_operators:,} not needed)" if found.unused_operators else ""
+    console.say(
+        f"{found.format} model{name}: {found.operators.total():,} operators{unused}, "
+        f"{found.parameters:,} parameters in {console.size(found.parameter_bytes)}\n"
+    )
+    inputs = [(s.name, s.type_text, found.input_reasons.get(s.name, "")) for s in found.inputs]
+    console.table(["input", "type", "because" if found.input_reasons else ""], inputs)
+    console.table(["output", "type"], [(spec.name, spec.type_text) for spec in found.outputs])
+    console.table(["operator", ">count"], found.operators.most_common())
+    for goal, problems in found.problems.items():
+        console.say(f"c2conv {'cannot' if problems else 'can'} {goal}{':' if problems else '.'}")
+        for problem in problems:
+            console.say(f"  {problem}")
+
+
+def _as_json(found: Inspection) -> dict[str, Any]:
+    return {
+        "format": found.format,
+        "name": found.name,
+        "inputs": [_spec(s) | {"reason": found.input_reasons.get(s.name)} for s in found.inputs],
+        "outputs": [_spec(spec) for spec in found.outputs],
+        "operators": dict(found.operators.most_common()),
+        "unused_operators": found.unused_operators,
+        "parameters": found.parameters,
+        "parameter_bytes": found.parameter_bytes,
+        "problems": found.problems,
+    }
+
+
+def _spec(spec: TensorSpec) -> dict[str, Any]:
+    from c2conv.netdef.blobs import dtype_name
+
+    dtype = None if spec.dtype is None else dtype_name(spec.dtype)
+    return {"name": spec.name, "dtype": dtype, "shape": spec.shape}

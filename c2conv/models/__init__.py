@@ -1,0 +1,1 @@
+"""The demo model, and seeded builders for our own benchmarks."""
