@@ -57,6 +57,7 @@ def main():
     weights = [name for name in model.net.Proto().external_input if name != "image"]
     workspace.FeedBlob("image", images[:1])
     init, predict = mobile_exporter.Export(workspace, model.net, weights)
+    predict.external_output[:] = ["probabilities"]
 
     (FOLDER / "init_net.pb").write_bytes(init.SerializeToString())
     (FOLDER / "predict_net.pb").write_bytes(predict.SerializeToString())

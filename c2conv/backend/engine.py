@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from c2conv.netdef.blobs import Array
 
@@ -31,3 +32,20 @@ class Engine(Protocol):
 
     def compile(self, model: ir.Model) -> Compiled:
         """Compile a model, which the engine may change. Raises EngineError."""
+
+
+@runtime_checkable
+class DeviceEngine(Protocol):
+    """An engine with memory of its own, in which tensors may stay from one region to the next."""
+
+    def compile_resident(self, model: ir.Model, stays: Sequence[bool]) -> Compiled:
+        """Like `compile`, but inputs may be Resident, and so are the outputs marked in `stays`."""
+
+
+@dataclass(frozen=True)
+class Resident:
+    """A tensor in a device's memory."""
+
+    shape: tuple[int, ...]
+    handle: Any
+    to_host: Callable[[], Array]

@@ -11,7 +11,7 @@ from c2conv.backend.model import Model
 from c2conv.backend.training_nets import inference_net
 from c2conv.backend.value_info import ValueInfo, parse_value_info
 from c2conv.backend.weights import Weights, run_init_net
-from c2conv.errors import ModelError, UnsupportedError, listed
+from c2conv.errors import ModelError, UnsupportedError, listed, warn
 from c2conv.formats.checkpoints import Checkpoint, read_net_or_checkpoint
 from c2conv.formats.folders import only_stores, read_folder
 from c2conv.formats.nets import NetSource
@@ -145,7 +145,7 @@ def _weights(init: Net | Mapping[str, Blob] | None, wanted: Sequence[str], repli
 def _output_names(
     net: Net, ops: Sequence[Op], outer: set[str], asked: Sequence[str] | None
 ) -> tuple[str, ...]:
-    names = tuple([asked] if isinstance(asked, str) else asked or net.external_outputs)
+    names = tuple([asked] if isinstance(asked, str) else asked or _listed_outputs(net, ops))
     known = outer.union(*(op.inputs + op.outputs for op in ops))
     if unknown := [name for name in names if name not in known]:
         raise ModelError(
@@ -155,6 +155,20 @@ def _output_names(
     if not (names := names or unread_outputs(ops)):
         raise ModelError("the net has no operators with outputs. Give the model's predict net")
     return names
+
+
+def _listed_outputs(net: Net, ops: Sequence[Op]) -> list[str]:
+    """Caffe2's mobile exporter lists all that nothing reads, even a mask that is never set."""
+    writers = {name: op for op in ops for name in op.outputs}
+    unset = [
+        name
+        for name in net.external_outputs
+        if (op := writers.get(name)) and op.type == "Dropout" and op.get_bool("is_test")
+        if name != op.outputs[0]
+    ]
+    if unset:
+        warn(f"the output {listed(unset)} is left out: Dropout sets no mask under is_test")
+    return [name for name in net.external_outputs if name not in unset]
 
 
 def _check_aliases(graph: Graph) -> None:

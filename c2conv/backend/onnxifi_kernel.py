@@ -48,11 +48,10 @@ def _sessions(op: Op) -> BoundedCache[Compiled]:
 def _compile(op: Op, options: Options) -> Compiled:
     import onnx_ir as ir
 
-    from c2conv.backend.ort import OrtEngine
     from c2conv.formats.onnx_reader import load_onnx
 
     try:
         model = ir.from_proto(load_onnx(op.get_bytes("onnx_model")))
     except (FileError, ModelError) as error:
         raise InvalidError(f"its argument 'onnx_model' cannot run: {error}") from None
-    return OrtEngine(options.threads, options.gpu, options.tf32).compile(model)
+    return options.onnxruntime().compile(model)

@@ -62,6 +62,14 @@ class Options:
             from c2conv.backend.tvm.engine import TvmEngine
 
             return (TvmEngine(self.threads),)
+        return (self.onnxruntime(),)
+
+    def onnxruntime(self) -> Engine:
+        """That engine on the device, whatever the backend."""
+        if self.gpu is not None:
+            from c2conv.backend.cuda import CudaEngine
+
+            return CudaEngine(self.threads, self.gpu, self.tf32)
         from c2conv.backend.ort import OrtEngine
 
-        return (OrtEngine(self.threads, self.gpu, self.tf32),)
+        return OrtEngine(self.threads)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -39,15 +39,9 @@ class OrtEngine:
     name = "onnxruntime"
     needs_static_shapes = False
 
-    def __init__(
-        self,
-        threads: int | None = None,
-        gpu: int | None = None,
-        tf32: bool = False,
-        spin_after_run: bool = True,
-    ) -> None:
+    def __init__(self, threads: int | None = None, spin_after_run: bool = True) -> None:
         runtime()
-        self._spin_after_run = spin_after_run
+        self._settings = {} if spin_after_run else {"session.force_spinning_stop": "1"}
         self._threads = threads
 
     def rejects(self, nodes: Sequence[ir.Node]) -> str | None:
@@ -66,7 +60,7 @@ class OrtEngine:
         return None
 
     def compile(self, model: ir.Model) -> Compiled:
-        return Session(model, self._threads, [CPU_PROVIDER], self._spin_after_run)
+        return Session(model, self._threads, [CPU_PROVIDER], self._settings)
 
 
 class Session:
@@ -77,15 +71,15 @@ class Session:
         model: ir.Model,
         threads: int | None,
         providers: Sequence[Any],
-        spin_after_run: bool = True,
+        settings: Mapping[str, str] | None = None,
     ) -> None:
         ort = runtime()
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = threads or 0
         options.log_severity_level = _FATAL_ONLY
-        if not spin_after_run:
-            options.add_session_config_entry("session.force_spinning_stop", "1")
+        for key, value in (settings or {}).items():
+            options.add_session_config_entry(key, value)
         # Weights go in as arrays: no copy through protobuf, and no limit of 2 GB.
         proto, weights = split_weights(model)
         proto.graph.initializer.extend(

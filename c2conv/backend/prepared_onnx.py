@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -182,7 +181,7 @@ def _imported(model: onnx.ModelProto, options: Options, wrap: bool) -> Runner:
 def _whole(proto: onnx.ModelProto, options: Options) -> Runner:
     model = without_weight_inputs(proto)
     names = [value.name or "" for value in model.graph.inputs]
-    (engine,) = replace(options, backend="onnxruntime").engines()
+    engine = options.onnxruntime()
     with progress.task(f"Compiling for {engine.name}"):
         compiled = engine.compile(model)
     return lambda feeds: compiled([feeds[name] for name in names])

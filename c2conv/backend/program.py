@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from c2conv.backend.cache import BoundedCache
-from c2conv.backend.engine import Engine
+from c2conv.backend.engine import DeviceEngine, Engine
 from c2conv.backend.onnxifi_kernel import run_onnxifi
 from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE, Region
 from c2conv.backend.placement import Placement, place
 from c2conv.backend.regions import CompiledRegion, RegionRunner
+from c2conv.backend.transfers import resident_values, with_downloads
 from c2conv.errors import InvalidError, OperatorError, UnsupportedNetError
 from c2conv.netdef.blobs import Blob
 from c2conv.netdef.build import make_op
@@ -118,6 +119,9 @@ class Program:
         constants = {**self.constants, **placement.constants}
         nodes: list[Node] = []
         functions: dict[Node, KernelFunction] = {}
+        device_regions = [r for r in placement.regions if self._is_on_device(r, placement)]
+        resident = resident_values([region.graph for region in device_regions])
+        on_device = set()
         for region in placement.regions:
             if region.engine == NATIVE:
                 nodes += region.graph.nodes
@@ -127,13 +131,23 @@ class Program:
                     elif node.op.type == "If" and self.engines:
                         functions[node] = self._branching(node, constants)
             else:
-                inputs, function = self._kernel_for(region, placement, constants)
+                inputs, function = self._kernel_for(region, placement, constants, resident)
                 outputs = region.graph.outputs
                 op = Op(make_op(ONNXIFI, inputs, outputs), region.graph.nodes[0].op.index)
                 nodes.append(Node(op, inputs, outputs))
                 functions[nodes[-1]] = function
+                if self._is_on_device(region, placement):
+                    on_device.add(nodes[-1])
         graph = Graph(tuple(nodes), placement.graph.outputs)
+        if resident:
+            graph, functions = with_downloads(graph, functions, on_device, resident)
         return Plan(placement, Executor(graph, constants, functions))
+
+    def _is_on_device(self, region: Region, placement: Placement) -> bool:
+        return placement.undecided.isdisjoint(region.graph.nodes) and any(
+            engine.name == region.engine and isinstance(engine, DeviceEngine)
+            for engine in self.engines
+        )
 
     def _branching(self, node: Node, constants: Mapping[str, Blob]) -> KernelFunction:
         """A native If whose branches are programs, so that engines get their part of them."""
@@ -152,7 +166,11 @@ class Program:
         return partial(if_, run=run)
 
     def _kernel_for(
-        self, region: Region, placement: Placement, constants: Mapping[str, Blob]
+        self,
+        region: Region,
+        placement: Placement,
+        constants: Mapping[str, Blob],
+        resident: Set[str],
     ) -> tuple[tuple[str, ...], KernelFunction]:
         if not placement.undecided.isdisjoint(region.graph.nodes):
             later = Program(region.graph, constants, self.engines, self.options)
@@ -160,7 +178,9 @@ class Program:
         engine = next(engine for engine in self.engines if engine.name == region.engine)
         if isinstance(engine, RegionRunner):
             return engine.kernel_for(region.graph, placement.types)
-        compiled = CompiledRegion(region.graph, placement.types, engine, self.options.fallback)
+        compiled = CompiledRegion(
+            region.graph, placement.types, engine, self.options.fallback, resident
+        )
         return compiled.inputs, compiled
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from c2conv import progress
 from c2conv.backend.cache import BoundedCache
-from c2conv.backend.engine import Compiled, Engine
+from c2conv.backend.engine import Compiled, DeviceEngine, Engine
+from c2conv.backend.transfers import on_host
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.errors import EngineError, UnsupportedNetError, warn
 from c2conv.netdef.blobs import Blob, stored
@@ -48,8 +49,15 @@ class CompiledRegion:
     """A kernel that stands for a whole region. It compiles at its first call."""
 
     def __init__(
-        self, graph: Graph, types: Mapping[str, TensorType], engine: Engine, fallback: bool
+        self,
+        graph: Graph,
+        types: Mapping[str, TensorType],
+        engine: Engine,
+        fallback: bool,
+        resident: Collection[str] = (),
     ) -> None:
+        """The outputs among `resident` stay on the engine's device."""
+        self._stays = [name in resident for name in graph.outputs]
         self._graph = graph
         self._types = {name: types[name] for name in (*graph.sources, *graph.outputs)}
         self._engine = engine
@@ -91,7 +99,10 @@ class CompiledRegion:
     def _compile(self) -> Compiled | None:
         try:
             with progress.task(f"Compiling for {self._engine.name}"):
-                return self._engine.compile(export_region(self._graph, self._types))
+                model = export_region(self._graph, self._types)
+                if isinstance(self._engine, DeviceEngine):
+                    return self._engine.compile_resident(model, self._stays)
+                return self._engine.compile(model)
         except (EngineError, UnsupportedNetError) as error:
             if not self._fallback:
                 raise EngineError(f"{self._described}: {error}") from None
@@ -109,7 +120,7 @@ class CompiledRegion:
             warn(f"{self._described} runs natively, which is slower: {error}")
 
     def _run_natively(self, inputs: Sequence[Blob], context: Context) -> list[Blob]:
-        return self._native.run_steps(inputs, context.nested())
+        return self._native.run_steps([on_host(blob) for blob in inputs], context.nested())
 
     @cached_property
     def _native(self) -> Executor:

@@ -17,6 +17,7 @@ COMMANDS = {
     "compile": "Compile a model to machine code.",
     "onnx-to-caffe2": "Convert an ONNX model to Caffe2.",
     "demo": "Convert and run the small model that ships with c2conv.",
+    "doctor": "List the engines and devices that work on this machine.",
     "inspect": "Show a model's inputs, outputs and operators.",
     "ops": "List the operators that c2conv supports.",
     "run": "Run a model on arrays or images.",

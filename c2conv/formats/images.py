@@ -47,11 +47,13 @@ def read_image(path: PathLike, how: Preprocessing) -> Array:
     if any(len(values) not in (1, how.channels) for values in (how.mean, how.std)):
         raise InputError(f"--mean and --std take one number, or {how.channels}: one per channel")
     try:
-        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
-            with Image.open(path) as file:
-                if file.mode.startswith(("I", "F")):
-                    raise ValueError("it has more than 8 bits to a channel")
-                image = ImageOps.exif_transpose(file).convert(_MODES[how.channels])
+        with (
+            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+            Image.open(path) as file,
+        ):
+            if file.mode.startswith(("I", "F")):
+                raise ValueError("it has more than 8 bits to a channel")
+            image = ImageOps.exif_transpose(file).convert(_MODES[how.channels])
     except Exception as error:  # each of Pillow's decoders has errors of its own
         raise FileError(
             f"{os.fspath(path)!r} is neither an image nor a .npy or .npz file ({error}). "
