@@ -15,7 +15,7 @@ import numpy as np
 from c2conv import limits
 from c2conv.errors import FileError, LimitError, listed, printable, warn
 from c2conv.formats.files import PathLike, atomic_write
-from c2conv.netdef.blobs import STRING, Array, Blob, Quantization, Quantized
+from c2conv.netdef.blobs import STRING, Array, Blob, Packing, Quantization, Quantized
 
 SUFFIXES = (".npz", ".safetensors")
 
@@ -89,7 +89,7 @@ def write_archive(path: PathLike, blobs: Mapping[str, Blob]) -> list[str]:
     is_npz = os.fspath(path).endswith(".npz")
     arrays: dict[str, Array] = {}
     for name, blob in blobs.items():
-        if isinstance(blob, Quantized):
+        if isinstance(blob, Quantized) and not isinstance(blob.quantization, Packing):
             arrays[name] = blob.values
             arrays[name + _SCALE] = np.array(blob.quantization.scale)
             arrays[name + _ZERO_POINT] = np.array(blob.quantization.zero_point)

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from c2conv.errors import InvalidError, UnsupportedError, printable
 from c2conv.netdef import blobs, wire
-from c2conv.netdef.blobs import Array, Blob, DType, Quantization, Quantized
+from c2conv.netdef.blobs import Array, Blob, DType, Packing, Quantization, Quantized
 from c2conv.netdef.schema import BlobProto, TensorProto
 
 CHUNK_ELEMENTS = 1_000_000
@@ -165,7 +165,7 @@ def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iter
             proto = BlobProto.FromString(chunk)
             proto.name = name
             yield proto.SerializeToString()
-    elif isinstance(blob, Quantized):
+    elif isinstance(blob, Quantized) and not isinstance(blob.quantization, Packing):
         yield _encode_quantized(name, blob).SerializeToString()
     elif isinstance(blob, bytes):
         yield BlobProto(name=name, type=_STRING, content=blob).SerializeToString()

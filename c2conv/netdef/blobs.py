@@ -66,6 +66,16 @@ class Quantization:
     zero_point: int
 
 
+@dataclass(frozen=True)
+class Packing(Quantization):
+    """Of weights that only a DNNLOWP layer reads, and that no file holds."""
+
+    parts: tuple[Quantization, ...]
+    """Of equal runs of filters. The scale and zero point above are the first one's."""
+    bias: tuple[int, ...] | None
+    """In the steps of the layer's sums. It takes the place of the layer's own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Quantized:
     """A tensor of integers that stand for real numbers."""

@@ -229,6 +229,30 @@ def convolutions():
         yield case("Int8ConvTranspose", (2, 3, 2, 4), engine=engine, **window, **filters, **result)
 
 
+def tiles():
+    """Sizes about the compiled loops' panels of 16 filters and blocks of 96 pixels."""
+    result = {**NHWC, **steps(0.11, 119)}
+    for engine in ENGINES:
+        for image, shape, window in (
+            ((2, 7, 7, 19), [35, 1, 1, 19], {"kernel": 1}),
+            ((1, 11, 9, 3), [16, 3, 3, 3], {"kernel": 3, "pad": 1}),
+            ((3, 6, 6, 21), [21, 3, 3, 1], {"kernel": 3, "pad": 1, "group": 21}),
+            ((1, 7, 6, 16), [16, 2, 2, 1], {"kernel": 2, "stride": 2, "dilation": 2, "group": 16}),
+            # With pad=1, DNNLOWP takes this for one filter a channel, and gives noise.
+            ((1, 4, 3, 16), [32, 3, 3, 1], {"kernel": 3, "group": 16}),
+            ((1, 3, 2, 34), [36, 1, 1, 17], {"kernel": 1, "group": 2}),
+        ):
+            yield case("Int8Conv", image, engine=engine, **window, **stored(shape), **result)
+    for image, filters, window in (
+        ((2, 3, 4, 17), 18, {"kernel": 4, "stride": 2, "pad": 1}),
+        ((1, 3, 2, 5), 3, {"kernel": 3, "stride": 1, "pad": 1}),
+        ((1, 2, 3, 5), 3, {"kernel": 2, "stride": 3, "adj": 2}),
+        ((1, 1, 1, 5), 3, {"kernel": 3, "stride": 3, "pad": 1}),
+    ):
+        fills = stored([image[3], window["kernel"], window["kernel"], filters], filters)
+        yield case("Int8ConvTranspose", image, **window, **fills, **result)
+
+
 def fully_connected():
     result, dnnlowp = steps(0.061, 109), {"engine": DNNLOWP}
     for engine in ENGINES:
@@ -245,6 +269,26 @@ def fully_connected():
     recipe = case("Int8FC", (3, 600), fills=fills, name="largest-products", **steps(19, 0))
     recipe.inputs["x0"] = floats(3, 600, low=1.9, high=2.2)
     yield recipe
+
+
+def packed():
+    """The init net rounds the weights, and the bias if it gets one, which the layer then takes."""
+    window, result = {"kernel": 3, "group": 2, **NHWC}, steps(0.053, 119)
+    groupwise, channelwise = {**window, "quantize_groupwise": 1}, {"quantize_channelwise": 1}
+    for op_type, x, shape, shared, reads, own in (
+        ("Conv", (1, 4, 5, 4), (6, 3, 3, 2), window, ["w"], {"preserve_weight_sparsity": 1}),
+        ("ConvRelu", (1, 4, 5, 4), (6, 3, 3, 2), groupwise, ["w", "b"], {"in_scale": 0.05}),
+        ("FC", (5, 8), (6, 8), {}, ["w", "b"], {"in_scale": 0.0322}),
+        ("FC", (5, 8), (6, 8), channelwise, ["w"], {}),
+    ):
+        recipe = case(op_type, x, engine=DNNLOWP, **trained(*shape), **shared, **result)
+        packer = f"Int8{op_type.replace('Relu', '')}PackWeight"
+        engine = "" if op_type == "FC" and own else DNNLOWP
+        recipe.init_ops = [op(packer, reads, ["packed"], engine=engine, **shared, **own)]
+        recipe.name, recipe.ops[1].input[1] = packer, "packed"
+        yield recipe
+    yield case("FC", (9, 8), engine=DNNLOWP, **channelwise, **trained(5, 8), **result)
+    yield case("FC", (9, 8), engine=DNNLOWP, dequantize_output=1, **channelwise, **trained(5, 8))
 
 
 def nets():
@@ -290,5 +334,6 @@ def nets():
 
 
 def cases():
-    for family in (casts, elementwise, movement, pools, convolutions, fully_connected, nets):
+    layers = convolutions, fully_connected, nets, tiles, packed
+    for family in (casts, elementwise, movement, pools, *layers):
         yield from family()

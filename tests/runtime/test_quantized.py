@@ -2,8 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+import c2conv
+from c2conv.errors import ModelWarning
+from c2conv.formats.archives import write_archive
+from c2conv.netdef.blobs import Quantization, Quantized
+from c2conv.netdef.build import make_net, make_op
 from tests.support.cases import FOLDER, assert_matches, read_cases
 from tests.support.paths import on_backend
 
@@ -18,3 +24,73 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.id)
 def test_native_kernels_round_as_caffe2_does(case):
     assert_matches(replace(case, rtol=1e-6, atol=1e-6), on_backend(case, "native"))
+
+
+def fully_connected(**arguments):
+    op = make_op(
+        "Int8FC", ["x", "w", "b"], ["y"], **{"Y_scale": 4.0, "Y_zero_point": 9} | arguments
+    )
+    return make_net([op], ["x", "w", "b"], ["y"])
+
+
+def quantized(values, dtype="uint8", scale=1.0, zero_point=0):
+    return Quantized(np.array(values, dtype), Quantization(scale, zero_point))
+
+
+def test_weights_that_change_are_packed_again():
+    model = c2conv.prepare(fully_connected(), backend="native")
+    feeds = {"x": quantized([[4, 8]]), "w": quantized([[1, 2]]), "b": quantized([0], "int32")}
+
+    def result():
+        return model.run(feeds)[0].values.item() - 9
+
+    assert [result(), result()] == [5, 5]
+    feeds["w"].values[0, 0] = 11
+    assert result() == 15
+    feeds["b"].values[0] = 40
+    assert result() == 25
+    feeds["w"] = quantized([[11, 2]], zero_point=1)
+    assert result() == 22
+    feeds["x"] = quantized([[4, 8]], zero_point=4)
+    assert result() == 11
+
+
+@pytest.mark.parametrize("backend", ["native", "auto"])
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        (make_op("Relu", ["q"], ["y"]), "dequantize its input first"),
+        (make_op("Int8Relu", ["x"], ["y"]), "must be a quantized tensor"),
+        (make_op("Int8Relu", ["q"], ["y"], Y_scale=2.0), "must be those of its input"),
+        (make_op("Int8Add", ["q", "q"], ["y"], Y_scale=1e6), "2\\*\\*-14 to 2\\*\\*8"),
+        (make_op("Int8Quantize", ["x"], ["y"], Y_scale=0.0), "must be positive"),
+        (make_op("Int8Quantize", ["x"], ["y"], Y_zero_point=256), "must be 0 to 255"),
+        (make_op("Int8MaxPool", ["q"], ["y"], kernel=1), "order=NHWC"),
+        (make_op("Quantize", ["x"], ["y"], engine="DNNLOWP"), "calibrate the net first"),
+        (make_op("Relu", ["x"], ["y"], engine="DNNLOWP"), "put an Int8Quantize"),
+        (make_op("Conv", ["q", "x"], ["y"], kernel=1, engine="DNNLOWP_ACC16"), "DNNLOWP_ACC16"),
+    ],
+    ids=lambda value: getattr(value, "type", ""),
+)
+def test_what_caffe2_refuses_or_does_by_the_batch_is_refused(op, message, backend):
+    net = make_net([make_op("Int8Quantize", ["x"], ["q"]), op], ["x"], ["y"])
+    with pytest.raises(c2conv.Error, match=message):
+        c2conv.run_model(net, np.ones((1, 2, 2, 2), np.float32), backend=backend)
+
+
+def test_packed_weights_serve_only_a_layer_with_the_same_arguments(tmp_path):
+    pack = make_op("Int8FCPackWeight", ["w"], ["p"], quantize_channelwise=1)
+    feeds = {"w": np.eye(2, dtype=np.float32), "b": np.ones(2, np.float32)}
+    for op, message in (
+        (make_op("FC", ["q", "p", "b"], ["y"], engine="DNNLOWP", Y_scale=1.0), "have 2 scales"),
+        (make_op("Int8Dequantize", ["p"], ["y"]), "cannot be packed"),
+    ):
+        net = make_net([pack, make_op("Int8Quantize", ["w"], ["q"]), op], list(feeds), ["y"])
+        with pytest.raises(c2conv.Error, match=message):
+            c2conv.run_model(net, feeds, backend="native")
+
+    (packed,) = c2conv.run_model(
+        make_net([pack], ["w"], ["p"]), {"w": feeds["w"]}, backend="native"
+    )
+    with pytest.warns(ModelWarning, match="'p' was left out"):
+        assert write_archive(tmp_path / "weights.npz", {"p": packed}) == []

@@ -61,6 +61,10 @@ def combine(op: Op, first: TensorType, *others: TensorType) -> TensorType:
     if len(others) != 1 and not (is_dnnlowp(op) and float_type(op) == "Sum"):
         raise InvalidError(f"it takes 2 inputs, not {1 + len(others)}")
     terms = [real_type(op, tensor) for tensor in (first, *others)]
+    scale = np.float32(output_of(op).quantization.scale)
+    for term in () if is_dnnlowp(op) else (first, *others):
+        if not 2**-14 <= np.float32(quantization_of(op, term).scale) / scale < 2**8:
+            raise InvalidError("its inputs' scales must be 2**-14 to 2**8 times 'Y_scale'")
     if broadcasts(op):
         return output_of(op).type(arithmetic.align(op, first.shape, others[0].shape)[0])
     return output_of(op).type(arithmetic.common_shape(*terms))

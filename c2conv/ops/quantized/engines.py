@@ -16,8 +16,8 @@ _IN_BOTH = {
     *("Quantize", "Dequantize", "Add", "Sum", "SumRelu", "Relu", "Sigmoid"),
     *("Conv", "ConvRelu", "FC", "AveragePool", "MaxPool", "Concat", "ChannelShuffle"),
 }
-_ONLY_IN_DNNLOWP = {"Mul", "Tanh", "FCRelu", "SpatialBN", "SpatialBNRelu"}
-_ONLY_PREFIXED = {"FCRelu", "SpatialBNRelu"}
+_ONLY_IN_DNNLOWP = {"Mul", "Tanh", "FCRelu", "SpatialBN", "SpatialBNRelu", "ConvPackWeight"}
+_ONLY_PREFIXED = {"FCRelu", "SpatialBNRelu", "ConvPackWeight"}
 
 # Settings of the calibration that chose the scales, and of DNNLOWP's own diagnostics.
 _CALIBRATION = (

@@ -4,13 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from c2conv.errors import InvalidError, UnsupportedError
-from c2conv.netdef.blobs import FLOAT32, INT32, UINT8, Array, Quantization
+from c2conv.netdef.blobs import (
+    FLOAT32,
+    INT32,
+    UINT8,
+    Array,
+    Packing,
+    Quantization,
+    Quantized,
+    stored,
+)
 from c2conv.netdef.net import Op
-from c2conv.ops import conv, linear
+from c2conv.ops import conv, dims, linear
+from c2conv.ops.dims import Shape
 from c2conv.ops.quantized.elementwise import twin_demands
 from c2conv.ops.quantized.engines import (
     float_twin,
@@ -21,6 +32,7 @@ from c2conv.ops.quantized.engines import (
 )
 from c2conv.ops.quantized.movement import require_nhwc
 from c2conv.ops.quantized.parameters import (
+    check_dnnlowp_settings,
     chosen_quantization,
     dnnlowp_steps,
     output_of,
@@ -29,8 +41,16 @@ from c2conv.ops.quantized.parameters import (
 )
 from c2conv.ops.types import TensorType, check_dtype
 
-CONVOLUTIONS = ("Conv", "ConvRelu", "ConvTranspose")
+PLAIN_CONVOLUTIONS = ("Conv", "ConvRelu")
+CONVOLUTIONS = (*PLAIN_CONVOLUTIONS, "ConvTranspose")
 FULLY_CONNECTED = ("FC", "FCRelu")
+PACKERS = ("ConvPackWeight", "FCPackWeight")
+# They choose a layout for Caffe2's kernels, and change no number.
+_HOW_TO_PACK = (
+    *(name + end for name in ("kernel", "stride", "dilation") for end in ("", "s", "_h", "_w")),
+    *("pad", "pads", "pad_t", "pad_l", "pad_b", "pad_r", "legacy_pad", "group", "in_scale"),
+    "save_unpacked_weights",
+)
 _BIAS_SCALE_TOLERANCE = 1e-4
 
 
@@ -42,41 +62,80 @@ class Steps:
     zero_points: Array
 
     @staticmethod
-    def of(quantization: Quantization) -> Steps:
-        return Steps(
-            np.array(quantization.scale, FLOAT32), np.array(quantization.zero_point, UINT8)
-        )
+    def of(quantization: Quantization, filters: int = 1) -> Steps:
+        parts = _parts_of(quantization)
+        scales = np.array([part.scale for part in parts], FLOAT32)
+        zero_points = np.array([part.zero_point for part in parts], UINT8)
+        if len(parts) == 1:
+            return Steps(scales.reshape(()), zero_points.reshape(()))
+        return Steps(*(each.repeat(filters // len(parts)) for each in (scales, zero_points)))
 
     def of_sums(self, x: Quantization) -> Array:
         """The scales of the integer sums, and so of the bias, whatever scale that states."""
         return np.asarray(np.float32(x.scale) * self.scales)
 
 
-def quantized_weights(op: Op, w: Array) -> tuple[Array, Steps]:
-    """Float weights as DNNLOWP rounds them: over the range of all, or of each group."""
+def _parts_of(quantization: Quantization) -> tuple[Quantization, ...]:
+    return quantization.parts if isinstance(quantization, Packing) else (quantization,)
+
+
+def _part_count(op: Op, shape: Shape) -> int:
+    """For how many runs of filters DNNLOWP chooses a scale."""
+    if float_type(op) == "FC":
+        return filter_count(op, shape) if op.get_bool("quantize_channelwise") else 1
+    return conv.groups(op) if op.get_bool("quantize_groupwise") else 1
+
+
+def integer_weights(op: Op, w: Array | Quantized) -> Quantized:
+    """DNNLOWP rounds float weights over the range of all, of each group or of each filter."""
+    if isinstance(w, Quantized):
+        return w
     if not np.isfinite(w).all():
         raise InvalidError("its weights are not all finite")
-    count = conv.groups(op) if _is_groupwise(op) else 1
-    groups, is_symmetric = w.reshape(count, -1), op.get_bool("preserve_weight_sparsity")
-    ranges = zip(groups.min(1, initial=0).tolist(), groups.max(1, initial=0).tolist())
-    chosen = [chosen_quantization(low, high, is_symmetric) for low, high in ranges]
-    scales = np.array([each.scale for each in chosen], FLOAT32)
-    zero_points = np.array([each.zero_point for each in chosen])
-    signed = dnnlowp_steps(groups, scales[:, None], zero_points[:, None] - 128)
+    runs = w.reshape(_part_count(op, w.shape), -1)
+    is_symmetric = op.get_bool("preserve_weight_sparsity")
+    ranges = zip(runs.min(1, initial=0).tolist(), runs.max(1, initial=0).tolist())
+    parts = tuple(chosen_quantization(low, high, is_symmetric) for low, high in ranges)
+    scales = np.array([part.scale for part in parts], FLOAT32)
+    zero_points = np.array([part.zero_point for part in parts])
+    signed = dnnlowp_steps(runs, scales[:, None], zero_points[:, None] - 128)
     values = (signed + 128).clip(0, 255).astype(UINT8).reshape(w.shape)
-    if count == 1:
-        return values, Steps.of(chosen[0])
-    width = len(w) // count
-    return values, Steps(scales.repeat(width), zero_points.astype(UINT8).repeat(width))
+    return Quantized(values, Packing(parts[0].scale, parts[0].zero_point, parts, None))
 
 
-def quantized_bias(bias: Array, scales: Array) -> Array:
+def packed_bias(quantization: Quantization | None) -> Array | None:
+    bias = quantization.bias if isinstance(quantization, Packing) else None
+    return None if bias is None else np.array(bias, INT32)
+
+
+def integer_bias(bias: Array | Quantized, scales: Array) -> Array:
+    if isinstance(bias, Quantized):
+        return bias.values
     steps = dnnlowp_steps(bias, scales, 0).astype(np.float64)
     return steps.clip(-(2**31), 2**31 - 1).astype(INT32)
 
 
-def _is_groupwise(op: Op) -> bool:
-    return float_type(op) == "Conv" and op.get_bool("quantize_groupwise")
+def packed(op: Op, w: Array | Quantized, bias: Array | Quantized | None = None) -> Quantized:
+    """What Int8ConvPackWeight and Int8FCPackWeight make."""
+    twin = op.recast(op.type.removesuffix("PackWeight"))
+    check_dnnlowp_settings(op)
+    _check_weights(twin, cast(TensorType, TensorType.of(w)))
+    w, offsets = integer_weights(twin, w), None
+    if bias is not None:
+        count, x = filter_count(twin, w.values.shape), Quantization(op.get_float("in_scale"), 0)
+        _check_bias(x, w.quantization, cast(TensorType, TensorType.of(bias)))
+        if stored(bias).shape != (count,) or not 0 < x.scale < math.inf:
+            raise InvalidError(f"it needs {count} biases, and a positive 'in_scale'")
+        offsets = tuple(integer_bias(bias, Steps.of(w.quantization, count).of_sums(x)).tolist())
+    steps = w.quantization
+    return Quantized(w.values, Packing(steps.scale, steps.zero_point, _parts_of(steps), offsets))
+
+
+@int8_shape_rule(*PACKERS, weights={0, 1}, ignores=_HOW_TO_PACK)
+def pack(op: Op, w: TensorType, bias: TensorType | None = None) -> TensorType | None:
+    given = [tensor for tensor in (w, bias) if tensor]
+    blobs = [tensor.holding(tensor.const) for tensor in given if tensor.const is not None]
+    return TensorType.of(packed(op, *blobs)) if len(blobs) == len(given) else None
 
 
 def _check_mobile(op: Op, x: Quantization, w: TensorType, bias: TensorType | None) -> None:
@@ -96,25 +155,37 @@ def _check_mobile(op: Op, x: Quantization, w: TensorType, bias: TensorType | Non
         raise UnsupportedError("Caffe2's Int8ConvTranspose has no groups")
 
 
-def _check_dnnlowp(op: Op, x: Quantization, w: TensorType, bias: TensorType | None) -> None:
+def _check_weights(op: Op, w: TensorType) -> None:
     check_dtype(w, (UINT8,) if w.quantization else (FLOAT32,), "the weights")
-    if w.quantization is None and op.get_str("weight_quantization_kind", "min_max") != "min_max":
-        raise UnsupportedError("only weight_quantization_kind=min_max is supported")
-    if w.quantization and _is_groupwise(op) and conv.groups(op) > 1:
-        raise UnsupportedError("quantize_groupwise=1 needs float weights")
-    if output_of(op).is_dequantized:
-        if float_type(op) != "FC":
-            raise InvalidError("it does not take 'dequantize_output'")
-        if bias is not None and bias.quantization:
-            raise UnsupportedError("dequantize_output=1 needs a float bias")
-    if bias is None:
-        return
+    if w.quantization is None:
+        if op.get_str("weight_quantization_kind", "min_max") != "min_max":
+            raise UnsupportedError("only weight_quantization_kind=min_max is supported")
+    elif (has := len(_parts_of(w.quantization))) != (needs := _part_count(op, w.shape)):
+        raise UnsupportedError(
+            f"its weights have {has} scales, and 'quantize_groupwise' or 'quantize_channelwise' "
+            f"asks for {needs}; give it float weights, or pack them with the same arguments"
+        )
+
+
+def _check_bias(x: Quantization, w: Quantization | None, bias: TensorType) -> None:
     check_dtype(bias, (INT32,) if bias.quantization else (FLOAT32,), "the bias")
-    if bias.quantization and w.quantization:
-        scale = x.scale * w.quantization.scale
+    if bias.quantization and w:
+        scale = x.scale * w.scale
         is_off = abs(bias.quantization.scale - scale) > _BIAS_SCALE_TOLERANCE
         if is_off or bias.quantization.zero_point:
             raise InvalidError(f"the bias must have the scale {scale:g} and the zero point 0")
+
+
+def _check_dnnlowp(op: Op, x: Quantization, w: TensorType, bias: TensorType | None) -> None:
+    _check_weights(op, w)
+    is_packed = packed_bias(w.quantization) is not None
+    if output_of(op).is_dequantized:
+        if float_type(op) != "FC":
+            raise InvalidError("it does not take 'dequantize_output'")
+        if is_packed or (bias is not None and bias.quantization):
+            raise UnsupportedError("dequantize_output=1 needs a float bias")
+    if bias is not None and not is_packed:
+        _check_bias(x, w.quantization, bias)
 
 
 @int8_shape_rule(
@@ -135,8 +206,12 @@ def layer(op: Op, x: TensorType, w: TensorType, bias: TensorType | None = None) 
     return output_of(op).type(y.shape)
 
 
-def filter_count(op: Op, shape: tuple[int, ...]) -> int:
+def filter_count(op: Op, shape: Shape) -> int:
     """How many output channels weights of this shape give."""
     if float_type(op) == "FC":
-        return math.prod(shape[: linear.flatten_axis(op, "axis_w", len(shape))])
-    return shape[-1 if float_type(op) == "ConvTranspose" else 0]
+        count = dims.product(shape[: linear.flatten_axis(op, "axis_w", len(shape))])
+    else:
+        count = shape[-1 if float_type(op) == "ConvTranspose" else 0]
+    if not isinstance(count, int):
+        raise UnsupportedError("the number of its filters must be known")
+    return count

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from c2conv.errors import InvalidError, UnsupportedError
-from c2conv.netdef.blobs import FLOAT32, UINT8, Array, DType, Quantization
+from c2conv.netdef.blobs import FLOAT32, UINT8, Array, DType, Packing, Quantization
 from c2conv.netdef.net import Op
 from c2conv.ops.dims import Shape
 from c2conv.ops.quantized.engines import float_type, has_fused_relu, is_dnnlowp
@@ -99,6 +99,8 @@ def quantization_of(
     op: Op, tensor: TensorType | None, what: str = "its input", dtype: DType = UINT8
 ) -> Quantization:
     if tensor is not None and tensor.quantization is not None:
+        if isinstance(tensor.quantization, Packing):
+            raise InvalidError(f"{what} cannot be packed: only a DNNLOWP layer's weights can")
         check_dtype(tensor, (dtype,), what)
         return tensor.quantization
     if is_dnnlowp(op) and tensor is not None and tensor.dtype == FLOAT32:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -25,16 +26,27 @@ def _scaled(value: int, fraction: int, shift: int) -> int:
     return -magnitude if product < 0 else magnitude
 
 
+@partial(jit, error_model="numpy")
+def quantize(x: Array, scale: np.float32, zero_point: int, y: Array) -> None:
+    """Of vectors. NaN gives 0."""
+    for i in range(len(x)):
+        level = np.rint(x[i] / scale) + np.float32(zero_point)
+        level = level if level > 0 else np.float32(0)
+        y[i] = np.int32(level if level < 255 else np.float32(255))
+
+
 @jit
-def requantize(
-    sums: Array, bias: Array, factor: float, zero_point: int, least: int, y: Array
+def add(
+    a: Array, b: Array, factors: tuple[int, ...], zero_point: int, least: int, y: Array
 ) -> None:
-    """`sums` and `y` are matrices, with one column for each bias."""
-    fraction, shift = _fixed_point(factor)
-    for row in range(sums.shape[0]):
-        for column in range(sums.shape[1]):
-            steps = _scaled(int(sums[row, column]) + bias[column], fraction, shift)
-            y[row, column] = min(max(steps + zero_point, least), 255)
+    """Of vectors. `factors` are those of a and b, a constant and a right shift."""
+    of_a, of_b, constant, shift = factors
+    i32 = np.int32
+    for i in range(len(y)):
+        total = i32(of_a * a[i] + of_b * b[i] + constant)
+        halves = i32(total - (total < 0)) >> min(shift - 1, 31)  # which go away from zero
+        steps = i32(halves + 1) >> 1
+        y[i] = min(max(i32(steps + zero_point), i32(least)), i32(255))
 
 
 @jit

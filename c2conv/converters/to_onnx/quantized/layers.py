@@ -16,7 +16,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops import linear
 from c2conv.ops.layout import is_nhwc
 from c2conv.ops.quantized import layers
-from c2conv.ops.quantized.engines import float_twin, has_fused_relu, int8
+from c2conv.ops.quantized.engines import float_twin, has_fused_relu, int8, is_dnnlowp
 from c2conv.ops.quantized.layers import Steps
 from c2conv.ops.quantized.parameters import output_of
 
@@ -24,10 +24,11 @@ _LIMITS = "calibrated scales; float weights must be constant"
 
 
 def _integer_weights(g: Builder, op: Op, w: Value) -> tuple[Value, Steps]:
-    if w.quantization:
-        return w, Steps.of(w.quantization)
-    values, steps = layers.quantized_weights(op, w.require_const("float weights"))
-    return g.constant(values, name=f"{w.onnx.name}/quantized"), steps
+    if (steps := w.quantization) is None:
+        rounded_weights = layers.integer_weights(op, w.require_const("float weights"))
+        steps = rounded_weights.quantization
+        w = g.constant(rounded_weights.values, name=f"{w.onnx.name}/quantized")
+    return w, Steps.of(steps, layers.filter_count(op, w.shape) if is_dnnlowp(op) else 1)
 
 
 def _real_weights(g: Builder, w: Value, steps: Steps) -> Value:
@@ -35,9 +36,13 @@ def _real_weights(g: Builder, w: Value, steps: Steps) -> Value:
     return g.emit("DequantizeLinear", w, steps.scales, steps.zero_points, axis=axis).shaped(w.shape)
 
 
-def _real_bias(g: Builder, bias: Value, scales: Array) -> Value:
-    if not bias.quantization:
-        values = layers.quantized_bias(bias.require_const("a float bias"), scales)
+def _real_bias(g: Builder, w: Value, bias: Value | None, scales: Array) -> Value | None:
+    if (values := layers.packed_bias(w.quantization)) is not None:
+        bias = g.constant(values, name=f"{w.onnx.name}/bias")
+    elif bias is None:
+        return None
+    elif not bias.quantization:
+        values = layers.integer_bias(bias.require_const("a float bias"), scales)
         bias = g.constant(values, name=f"{bias.onnx.name}/quantized")
     return g.emit("DequantizeLinear", bias, scales, axis=0 if scales.ndim else None)
 
@@ -48,8 +53,8 @@ def convolution(g: Builder, op: Op, x: Value, w: Value, bias: Value | None = Non
     # The stored bytes go channels first; the transpose back cancels against the twin's own.
     filters = _real_weights(g, g.channels_first(w, is_nhwc(op)), steps)
     inputs = [real(g, x), g.channels_last(filters, is_nhwc(op))]
-    if bias is not None:
-        inputs.append(_real_bias(g, bias, steps.of_sums(quantization(x))))
+    if offsets := _real_bias(g, w, bias, steps.of_sums(quantization(x))):
+        inputs.append(offsets)
     return rounded(g, export_twin(g, op.decoded(float_twin), *inputs)[0], output_of(op))
 
 
@@ -63,6 +68,6 @@ def fully_connected(g: Builder, op: Op, x: Value, w: Value, bias: Value) -> Valu
         y = g.emit("Add", g.emit("Gemm", rows, filters, transB=1), bias)
         y = g.emit("Relu", y) if has_fused_relu(op) else y
     else:
-        offsets = _real_bias(g, bias, steps.of_sums(quantization(x)))
+        offsets = _real_bias(g, w, bias, steps.of_sums(quantization(x)))
         y = rounded(g, g.emit("Gemm", rows, filters, offsets, transB=1), output)
     return y if axis == 1 else g.reshape(y, [*g.sizes(x, 0, axis), g.size(bias, 0)])

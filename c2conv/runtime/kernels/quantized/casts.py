@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from c2conv.netdef.blobs import FLOAT32, Array, Blob, Quantized
+from c2conv.netdef.blobs import FLOAT32, UINT8, Array, Blob, Quantized
 from c2conv.netdef.net import Op
 from c2conv.ops.quantized import casts
 from c2conv.ops.quantized.engines import int8, is_dnnlowp
 from c2conv.ops.quantized.parameters import dnnlowp_steps, output_of
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.quantized.rounding import checked, dequantized, saturated
+from c2conv.runtime.kernels.quantized.rounding import checked, dequantized, flat, saturated
 from c2conv.runtime.registry import kernel
 
 
@@ -26,7 +26,11 @@ def quantize(ctx: Context, op: Op, x: Array) -> Blob:
     scale, zero_point = output.quantization.scale, output.quantization.zero_point
     if is_dnnlowp(op):  # the engines take NaN to opposite ends
         return saturated(ctx, output, np.fmin(dnnlowp_steps(x, scale, zero_point), 255))
-    return saturated(ctx, output, np.fmax(np.rint(x / np.float32(scale)) + zero_point, 0))
+    from c2conv.runtime.compiled import quantized as loops
+
+    y = ctx.output(x.shape, UINT8)
+    loops.quantize(flat(x), np.float32(scale), zero_point, y.reshape(-1))
+    return Quantized(y, output.quantization)
 
 
 @int8(kernel, "Dequantize")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
-from c2conv.netdef.blobs import FLOAT64, UINT8, Array, Blob, Quantized
+from c2conv.netdef.blobs import UINT8, Array, Blob, Quantization, Quantized
 from c2conv.netdef.net import Op
 from c2conv.ops.quantized import elementwise
 from c2conv.ops.quantized.engines import float_twin, float_type, int8, is_dnnlowp
@@ -15,11 +16,10 @@ from c2conv.ops.types import TensorType
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.arithmetic import aligned
 from c2conv.runtime.kernels.quantized.rounding import (
-    centred,
     checked,
+    flat,
     real,
     rounded_as_dnnlowp,
-    rounded_away,
     run_twin,
     saturated,
 )
@@ -41,16 +41,24 @@ def combine(ctx: Context, op: Op, first: Quantized, *others: Quantized) -> Blob:
     return rounded_as_dnnlowp(ctx, output_of(op), total)
 
 
-def _fixed_point_sum(ctx: Context, op: Op, *terms: Quantized) -> Blob:
-    """Both factors are whole multiples of one unit, which leaves the larger one 22 bits."""
+def _fixed_point_sum(ctx: Context, op: Op, a: Quantized, b: Quantized) -> Blob:
+    from c2conv.runtime.compiled.quantized import add
+
     output = output_of(op)
-    factors = [float(np.float32(t.quantization.scale / output.quantization.scale)) for t in terms]
-    unit = 2.0 ** (math.frexp(max(factors))[1] - _ADDEND_BITS)
-    a, b = (
-        centred(term, ctx.scratch(term.values.shape, FLOAT64)) * (round(factor / unit) * unit)
-        for term, factor in zip(terms, factors)
-    )
-    return rounded_away(ctx, output, a + b)
+    y = ctx.output(a.values.shape, UINT8)
+    factors = _fixed_point_factors(a.quantization, b.quantization, output.quantization.scale)
+    zero_point = output.quantization.zero_point
+    add(flat(a.values), flat(b.values), factors, zero_point, output.least, y.reshape(-1))
+    return Quantized(y, output.quantization)
+
+
+@lru_cache(1024)
+def _fixed_point_factors(a: Quantization, b: Quantization, scale: float) -> tuple[int, ...]:
+    """Both factors are whole multiples of one unit, which leaves the larger one 22 bits."""
+    ratios = [float(np.float32(term.scale / scale)) for term in (a, b)]
+    shift = _ADDEND_BITS - math.frexp(max(ratios))[1]
+    of_a, of_b = (round(ratio * 2**shift) for ratio in ratios)
+    return of_a, of_b, -of_a * a.zero_point - of_b * b.zero_point, shift
 
 
 @int8(kernel, "Relu")

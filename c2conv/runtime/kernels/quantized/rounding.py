@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import FLOAT32, UINT8, Array, Blob, Quantized
+from c2conv.netdef.blobs import FLOAT32, UINT8, Array, Blob, DType, Quantization, Quantized
 from c2conv.netdef.net import Op
 from c2conv.netdef.registry import as_results
 from c2conv.ops.dims import Shape
@@ -13,19 +15,39 @@ from c2conv.ops.quantized.engines import twin_results
 from c2conv.ops.quantized.parameters import Output, dnnlowp_steps
 from c2conv.ops.types import TensorType
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.rois import loop_input
 from c2conv.runtime.registry import KERNELS
 
 
 def checked(op: Op, *inputs: Blob) -> TensorType:
     """The type of the first output. It refuses what the operator's shape rule refuses."""
-    types = [TensorType.of(blob, constant=True) for blob in inputs]
-    if None in types:
-        raise InvalidError("its inputs must be tensors")
-    return twin_results(op, *types)[0]
+    kinds, last = [_kind(blob) for blob in inputs], op.decoded(_last_check)
+    checked_kinds, result = last[0]
+    if kinds != checked_kinds:
+        result = twin_results(op, *(TensorType(*kind) for kind in kinds))[0]
+        last[0] = kinds, result
+    return result
+
+
+def _kind(blob: Blob) -> tuple[DType, Shape, Quantization | None]:
+    if isinstance(blob, Quantized):
+        return blob.values.dtype, blob.values.shape, blob.quantization
+    if isinstance(blob, np.ndarray):
+        return blob.dtype, blob.shape, None
+    raise InvalidError("its inputs must be tensors")
+
+
+def _last_check(op: Op) -> list[tuple[object, Any]]:
+    """A shape rule takes as long as a small layer, and most runs repeat the last one's types."""
+    return [(None, None)]
 
 
 def run_twin(ctx: Context, twin: Op, *inputs: Array) -> tuple[Array, ...]:
     return as_results(KERNELS.require(twin).function(ctx.nested(), twin, *inputs))
+
+
+def flat(array: Array) -> Array:
+    return loop_input(array).reshape(-1)
 
 
 def centred(x: Quantized, out: Array) -> Array:
