@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -119,7 +120,7 @@ def _reason_to_keep(
         return None
     if not rule.is_pure(op):
         return "it keeps state or is random"
-    if options.chooses_placement and rule.beats_engines:
+    if options.chooses_placement and rule.is_faster(op, options.threads or os.cpu_count() or 1):
         return "its native kernel is faster"
     if options.chooses_placement and op.type == "If":
         return "its branches are placed on their own"

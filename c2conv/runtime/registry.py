@@ -18,11 +18,15 @@ class Kernel(Rule):
     mutates: bool = False
     stateful: bool = False
     random: bool | Callable[[Op], bool] = False
-    beats_engines: bool = False
+    beats_engines: bool | Callable[[Op, int], bool] = False
     limits: str = ""
 
     def is_random(self, op: Op) -> bool:
         return self.random(op) if callable(self.random) else self.random
+
+    def is_faster(self, op: Op, threads: int) -> bool:
+        beats = self.beats_engines
+        return beats(op, threads) if callable(beats) else beats
 
     def is_pure(self, op: Op) -> bool:
         """Whether equal inputs give equal outputs, and nothing else happens."""
@@ -39,7 +43,7 @@ def kernel(
     mutates: bool = False,
     stateful: bool = False,
     random: bool | Callable[[Op], bool] = False,
-    beats_engines: bool = False,
+    beats_engines: bool | Callable[[Op, int], bool] = False,
     limits: str = "",
     override: bool = False,
 ) -> Callable[[F], F]:
@@ -53,7 +57,8 @@ def kernel(
         mutates: It updates an input, through `ctx.writable`.
         stateful: It has an effect beyond its outputs, so it runs even if nothing reads them.
         random: Its outputs differ from run to run; or a function of the operator that says so.
-        beats_engines: It is faster on a CPU than the operator's ONNX form, so `auto` keeps it.
+        beats_engines: It is faster on a CPU than the operator's ONNX form, so `auto` keeps it;
+            or a function of the operator and the engine's number of threads that says so.
         limits: What it does not cover, for the operator table.
     """
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,13 +10,13 @@ from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.cells import gates_of, joined, reordered
 from c2conv.converters.to_onnx.control import emit_loop
 from c2conv.converters.to_onnx.registry import export_rule
-from c2conv.converters.to_onnx.step_patterns import Layer, recognise
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import FLOAT32, INT32, INT64
 from c2conv.netdef.net import Op
-from c2conv.ops import dims, recurrent
+from c2conv.ops import recurrent, step_patterns
 from c2conv.ops.dims import Shape
+from c2conv.ops.step_patterns import Layer
 from c2conv.ops.types import TensorType
 
 _LSTM_ORDER: Sequence[int] = (0, 2, 1, 3)  # input, output, forget, new
@@ -37,12 +37,15 @@ def recurrent_network(g: Builder, op: Op, *inputs: Value) -> list[Value | None]:
     wanted = [result for index, result in enumerate(rnn.results) if g.needs(index)]
     stacked = sorted({state for state, start in wanted if start != -1})
 
-    sizes, layers = [shape[2] for shape in shapes], None
-    if dims.is_static(sizes):
-        layers = recognise(rnn, dict(zip(op.inputs, inputs)), sizes, g.origins.get(x.onnx))
+    outer, layers = dict(zip(op.inputs, inputs)), op.decoded(step_patterns.layers_of)
     # ONNX's LSTM gives no history of the cell state.
-    if layers and {layer.states[0] for layer in layers}.issuperset(stacked):
-        lasts, histories = _as_layers(g, layers, x, firsts)
+    if (
+        layers
+        and step_patterns.fit(layers, outer, x, shapes)
+        and {layer.states[0] for layer in layers}.issuperset(stacked)
+        and (bottom := _projected(g, x))
+    ):
+        lasts, histories = _as_layers(g, layers, outer, bottom, firsts)
     else:
         lasts, histories = _as_loop(g, op, inputs, firsts, stacked)
 
@@ -52,6 +55,13 @@ def recurrent_network(g: Builder, op: Op, *inputs: Value) -> list[Value | None]:
         return g.emit("Slice", g.concat([firsts[state], histories[state]], 0), [start], [_END], [0])
 
     return [result(*each) if g.needs(index) else None for index, each in enumerate(rnn.results)]
+
+
+def _projected(g: Builder, x: Value) -> Sequence[Value]:
+    """The inputs of the FC that made the sequence, if one did: ONNX's layers include it."""
+    op, inputs = g.origins.get(x.onnx, (None, ()))
+    is_fc = op is not None and step_patterns.is_stepwise_fc(op)
+    return inputs if is_fc and [value.ndim for value in inputs] == [3, 2, 1] else ()
 
 
 def _first(g: Builder, initial: Value, x: Value, shape: Shape) -> Value:
@@ -87,21 +97,28 @@ def _as_loop(
 
 
 def _as_layers(
-    g: Builder, layers: Sequence[Layer], x: Value, firsts: Sequence[Value]
+    g: Builder,
+    layers: Sequence[Layer],
+    outer: Mapping[str, Value],
+    bottom: Sequence[Value],
+    firsts: Sequence[Value],
 ) -> tuple[States, States]:
+    x = bottom[0]
     lasts: States = {}
     histories: States = {}
-    unmasked: dict[tuple[int, object], Value] = {}  # will do for a layer with the same lengths
+    unmasked: dict[tuple[int, str | None], Value] = {}  # will do for a layer with the same lengths
     for layer in layers:
-        source, key = layer.source, layer.lengths and layer.lengths.onnx
-        if isinstance(source, int):
-            source = unmasked.get((source, key), histories[source])
+        projected = bottom
+        if layer.below:
+            state, projection = layer.below
+            source = unmasked.get((state, layer.lengths), histories[state])
+            projected = source, outer[projection.weights], outer[projection.bias]
         first = [firsts[state] for state in layer.states]
-        lengths = layer.lengths and g.cast(g.reshape(layer.lengths, [-1]), INT64)
+        lengths = g.cast(g.reshape(outer[layer.lengths], [-1]), INT64) if layer.lengths else None
         steps = g.scalar(g.size(x, 0))
         within = lengths and g.cast(g.emit("Min", g.emit("Max", lengths, 1), steps), INT32)
-        y, *last = _emit_layer(g, layer, source, within, first)
-        y = unmasked[layer.states[0], key] = g.squeeze(y, [1])
+        y, *last = _emit_layer(g, layer, outer, projected, within, first)
+        y = unmasked[layer.states[0], layer.lengths] = g.squeeze(y, [1])
         if lengths:
             # Past a sequence's end Caffe2 repeats or drops its states, and ONNX does not say.
             lengths, drops = g.unsqueeze(lengths, [1]), layer.unit.get_bool("drop_states")
@@ -115,21 +132,28 @@ def _as_layers(
 
 
 def _emit_layer(
-    g: Builder, layer: Layer, x: Value, lengths: Value | None, first: Sequence[Value]
+    g: Builder,
+    layer: Layer,
+    outer: Mapping[str, Value],
+    projected: Sequence[Value],
+    lengths: Value | None,
+    first: Sequence[Value],
 ) -> list[Value]:
-    projection, size = layer.projection, first[0].shape[2]
+    (x, weights, bias), size = projected, first[0].shape[2]
+    own_weights = [outer[linear.weights] for linear in layer.recurrence]
+    own_biases = [outer[linear.bias] for linear in layer.recurrence]
     if layer.unit.type == "LSTMUnit":
         op_type, settings, order = "LSTM", {}, _LSTM_ORDER
-        recurrence = reordered(g, order, layer.recurrence[0].weights)
-        biases = gates_of(g, layer.recurrence[0].bias, 4)
+        recurrence = reordered(g, order, own_weights[0])
+        biases = gates_of(g, own_biases[0], 4)
         biases[1] = _shifted(g, biases[1], layer.unit.get_float("forget_bias", 0.0))
     else:
         op_type, order = "GRU", _GRU_ORDER
         settings = {"linear_before_reset": int(layer.linear_before_reset)}
-        recurrence = joined(g, [g.unsqueeze(layer.recurrence[i].weights, [0]) for i in order], 1)
-        biases = [g.unsqueeze(linear.bias, [0]) for linear in layer.recurrence]
-    weights = reordered(g, order, projection.weights)
-    bias = joined(g, [reordered(g, order, projection.bias), *(biases[i] for i in order)], 1)
+        recurrence = joined(g, [g.unsqueeze(own_weights[i], [0]) for i in order], 1)
+        biases = [g.unsqueeze(each, [0]) for each in own_biases]
+    weights = reordered(g, order, weights)
+    bias = joined(g, [reordered(g, order, bias), *(biases[i] for i in order)], 1)
     operands = (x, weights, recurrence, bias, lengths, *first)
     return g.emit_many(op_type, 1 + len(first), *operands, hidden_size=size, **settings)
 

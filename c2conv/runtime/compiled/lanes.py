@@ -1,6 +1,7 @@
-"""Vector instructions for numba's loops. LLVM maps them to the widest that the CPU has.
+"""Vectors of floats as values of numba's loops, so that sums stay in registers.
 
-None of them checks bounds: each takes a matrix, and a row and a column that the caller checked.
+LLVM cuts a vector into the widest registers that the CPU has. Nothing here checks bounds: each
+function takes a contiguous matrix, and a row and a column that the caller checked.
 """
 
 from __future__ import annotations
@@ -8,14 +9,34 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic, models, register_model
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+"""The floats in one register."""
+ROWS = 4
+"""How many rows `read_rows` takes at once."""
 
 _I32 = ir.IntType(32)
 _F32 = ir.FloatType()
-_CONTRACT = ("contract",)
+_index = types.intp
+
+
+class _Floats(types.Type):  # type: ignore[misc]
+    def __init__(self, count: int) -> None:
+        super().__init__(f"c2conv.Floats{count}")
+        self.count = count
+
+
+@register_model(_Floats)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Floats) -> None:
+        super().__init__(manager, kind, ir.VectorType(_F32, kind.count))
 
 
 def _intrinsic(definition: Callable[..., Any]) -> Any:
@@ -33,14 +54,19 @@ def _load(builder: Any, address: Any, element: Any, count: int) -> Any:
     )
 
 
-def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, len(lanes))(lanes))
+def _pick(builder: Any, vector: Any, lanes: list[int], second: Any = None) -> Any:
+    mask = ir.VectorType(_I32, len(lanes))(lanes)
+    return builder.shuffle_vector(vector, second or vector, mask)
 
 
 def _splat(builder: Any, value: Any, count: int) -> Any:
-    return _pick(
-        builder, builder.insert_element(ir.VectorType(_F32, 1)(None), value, _I32(0)), [0] * count
-    )
+    one = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _I32(0))
+    return _pick(builder, one, [0] * count)
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), operands)
 
 
 def _halves(builder: Any, address: Any, count: int) -> Any:
@@ -84,7 +110,95 @@ def read_float(typing: Any, matrix: Any, row: Any, column: Any, bits: Any) -> An
         address = _address(context, builder, matrix, *arguments[:3])
         return builder.extract_element(_values(builder, address, bits.literal_value, 1), _I32(0))
 
-    return types.float32(matrix, types.intp, types.intp, bits), generate
+    return types.float32(matrix, _index, _index, bits), generate
+
+
+@_intrinsic
+def read_items(typing: Any, matrix: Any, row: Any, column: Any, bits: Any, count: Any) -> Any:
+    """The `count` items of `bits` bits that start at a byte of a matrix of bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, matrix, *arguments[:3])
+        return _values(builder, address, bits.literal_value, count.literal_value)
+
+    return _Floats(count.literal_value)(matrix, _index, _index, bits, count), generate
+
+
+@_intrinsic
+def read_rows(typing: Any, matrix: Any, row: Any, step: Any, column: Any, count: Any) -> Any:
+    """`LANES` floats of each of `ROWS` rows that are `step` apart. Those past `count` are 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, first, apart, start, wanted = arguments
+        kind, parts = ir.VectorType(_F32, LANES), []
+        numbers = ir.VectorType(_I32, LANES)(list(range(LANES)))
+        mask = builder.icmp_signed(
+            "<", numbers, _splat(builder, builder.trunc(wanted, _I32), LANES)
+        )
+        for i in range(ROWS):
+            at = builder.add(first, builder.mul(apart, apart.type(i)))
+            address = _address(context, builder, matrix, array, at, start)
+            operands = builder.bitcast(address, kind.as_pointer()), _I32(4), mask, kind(None)
+            parts.append(_call(builder, f"llvm.masked.load.v{LANES}f32.p0", kind, *operands))
+        while len(parts) > 1:
+            lanes = list(range(2 * parts[0].type.count))
+            parts = [_pick(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2])]
+        return parts[0]
+
+    return _Floats(ROWS * LANES)(matrix, _index, _index, _index, _index), generate
+
+
+@_intrinsic
+def row_sums(typing: Any, vector: Any) -> Any:
+    """One sum for each of the rows in a vector like those of `read_rows`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        while (each := sums.type.count // ROWS) > 1:
+            low = [row * each + i for row in range(ROWS) for i in range(each // 2)]
+            high = [lane + each // 2 for lane in low]
+            sums = builder.fadd(_pick(builder, sums, low), _pick(builder, sums, high))
+        return sums
+
+    return _Floats(ROWS)(vector), generate
+
+
+@_intrinsic
+def spread(typing: Any, value: Any, count: Any) -> Any:
+    """A vector of one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _splat(builder, arguments[0], count.literal_value)
+
+    return _Floats(count.literal_value)(types.float32, count), generate
+
+
+@_intrinsic
+def add(typing: Any, a: Any, b: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.fadd(*arguments)
+
+    return a(a, a), generate
+
+
+@_intrinsic
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, f"llvm.fmuladd.v{a.count}f32", arguments[0].type, *arguments)
+
+    return a(a, a, a), generate
+
+
+@_intrinsic
+def write(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, values = _address(context, builder, matrix, *arguments[:3]), arguments[3]
+        builder.store(values, builder.bitcast(address, values.type.as_pointer()), align=1)
+        return context.get_dummy_value()
+
+    return types.void(matrix, _index, _index, vector), generate
 
 
 @_intrinsic
@@ -93,43 +207,13 @@ def prefetch(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = builder.bitcast(_address(context, builder, matrix, *arguments), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # to read, into L1, as data
+        how = _I32(0), _I32(3), _I32(1)  # to read, into L1, as data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, *how)
         return context.get_dummy_value()
 
-    return types.void(matrix, types.intp, types.intp), generate
+    return types.void(matrix, _index, _index), generate
 
 
-@_intrinsic
-def add_scaled(
-    typing: Any,
-    sums: Any,
-    bag: Any,
-    table: Any,
-    row: Any,
-    column: Any,
-    scale: Any,
-    bias: Any,
-    bits: Any,
-    count: Any,
-) -> Any:
-    """Add scale * item + bias to `count` sums from `column`. The table is a matrix of bytes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sum_matrix, bag, byte_matrix, row, column, scale, bias = arguments[:7]
-        lanes, size = count.literal_value, bits.literal_value
-        byte = builder.lshr(builder.mul(column, column.type(size)), column.type(3))
-        items = _values(
-            builder, _address(context, builder, table, byte_matrix, row, byte), size, lanes
-        )
-        term = builder.fmul(items, _splat(builder, scale, lanes), flags=_CONTRACT)
-        if size <= 8:
-            term = builder.fadd(term, _splat(builder, bias, lanes), flags=_CONTRACT)
-        target = _address(context, builder, sums, sum_matrix, bag, column)
-        total = builder.fadd(_load(builder, target, _F32, lanes), term, flags=_CONTRACT)
-        builder.store(total, builder.bitcast(target, total.type.as_pointer()), align=1)
-        return context.get_dummy_value()
-
-    index, real = types.intp, types.float32
-    return types.void(sums, index, table, index, index, real, real, bits, count), generate
+def read_only(dtype: Any, rank: int) -> Any:
+    """For a signature. Without one, numba compiles again for each mix of writable arrays."""
+    return types.Array(from_dtype(np.dtype(dtype)), rank, "C", readonly=True)

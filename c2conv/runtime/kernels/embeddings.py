@@ -40,20 +40,20 @@ def sum_bags(
     """Fill `sums`. The loop checks indices and lengths; the caller has checked all shapes."""
     contiguous = np.ascontiguousarray
     rows = contiguous(table if table.ndim == 2 else ragged.as_matrix(table)).view(UINT8)
-    loop = _loops().bag_summer(
-        fused.bits if fused else 8 * table.itemsize, indices.dtype, lengths.dtype
-    )
-    if not loop(
+    matrix = sums if sums.ndim == 2 else ragged.as_matrix(sums)
+    bits, width = fused.bits if fused else 8 * table.itemsize, matrix.shape[1]
+    if not width or not _loops().bag_summer(bits, width, indices.dtype, lengths.dtype)(
         rows,
         rows if scales is None else contiguous(scales).view(UINT8),
         contiguous(indices),
         contiguous(lengths),
         _NO_WEIGHTS if weights is None else contiguous(weights),
-        sums if sums.ndim == 2 else ragged.as_matrix(sums),
+        matrix,
     ):
         ragged.check_lengths(lengths, len(indices))
         ragged.check_indices(indices, len(table))
-        raise InvalidError("its indices or lengths changed while it ran")
+        if width:
+            raise InvalidError("its indices or lengths changed while it ran")
     return sums
 
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from c2conv.converters.to_onnx.values import Value
+from c2conv.netdef.blobs import FLOAT32, INT32
 from c2conv.netdef.dataflow import Node
 from c2conv.netdef.net import Op
 from c2conv.netdef.registry import engine_of
-from c2conv.ops import cells
+from c2conv.ops import cells, dims
+from c2conv.ops.dims import Shape
 from c2conv.ops.inference import graph_of
-from c2conv.ops.recurrent import Recurrence
+from c2conv.ops.recurrent import recurrence
+from c2conv.ops.types import Tensor
 
 
 @dataclass(frozen=True)
 class Linear:
-    weights: Value
-    bias: Value
+    """An FC's parameters, as blobs among the RecurrentNetwork's inputs."""
+
+    weights: str
+    bias: str
 
 
 @dataclass(frozen=True)
@@ -25,13 +29,67 @@ class Layer:
     unit: Op
     states: tuple[int, ...]
     """Which of the operator's states are its hidden state and its cell state."""
-    source: Value | int
-    """The sequence that it reads: an outer one, or the history of an earlier layer's state."""
-    projection: Linear
+    below: tuple[int, Linear] | None
+    """The state that it reads, and the FC to its gates. With none, it adds the input to them."""
     recurrence: Sequence[Linear]
     """One for all of an LSTM's gates, or one for each of a GRU's."""
-    lengths: Value | None
+    lengths: str | None
     linear_before_reset: bool
+
+
+def layers_of(op: Op) -> Sequence[Layer]:
+    """The layers that make up every state of a RecurrentNetwork, from the bottom; or none."""
+    try:
+        return _Matcher(op).layers()
+    except _MismatchError:
+        return ()
+
+
+def fit(
+    layers: Sequence[Layer], blobs: Mapping[str, object], x: Tensor, states: Sequence[Shape]
+) -> bool:
+    """Whether the input and the parameters have just the types that plain layers take."""
+    for layer in layers:
+        size = states[layer.states[0]][2]
+        if not isinstance(size, int) or any(states[i][2] != size for i in layer.states):
+            return False
+        width = size * cells.GATE_COUNTS[layer.unit.type]
+        linears = [(each, width // len(layer.recurrence), size) for each in layer.recurrence]
+        if layer.below:
+            linears.append((layer.below[1], width, states[layer.below[0]][2]))
+        elif not _is_floats(x, (*x.shape[:2], width)):
+            return False
+        if not all(
+            _is_floats(blobs[each.weights], (rows, columns))
+            and _is_floats(blobs[each.bias], (rows,))
+            for each, rows, columns in linears
+        ):
+            return False
+        if layer.lengths and not _is_lengths(blobs[layer.lengths], x.shape[1]):
+            return False
+    return True
+
+
+def _is_floats(blob: object, shape: Shape) -> bool:
+    return getattr(blob, "dtype", None) == FLOAT32 and getattr(blob, "shape", None) == shape
+
+
+def _is_lengths(blob: object, batch: dims.Dim) -> bool:
+    sizes = dims.product(getattr(blob, "shape", ())), batch
+    return getattr(blob, "dtype", None) == INT32 and (
+        sizes[0] == batch or not dims.is_static(sizes)
+    )
+
+
+def is_stepwise_fc(op: Op) -> bool:
+    """Whether it is an FC on the last axis of a sequence."""
+    return (
+        op.type == "FC"
+        and not engine_of(op)
+        and len(op.inputs) == 3
+        and op.get_int("axis", 1) in (2, -1)
+        and op.get_int("axis_w", 1) == 1
+    )
 
 
 class _MismatchError(Exception):
@@ -43,54 +101,21 @@ def _expect(holds: object) -> None:
         raise _MismatchError
 
 
-def _linear(op: Op, parameters: Sequence[Value | None], rows: int) -> Linear:
-    """An FC on the last axis of a sequence, with `rows` outputs."""
-    _expect(op.type == "FC" and not engine_of(op) and len(parameters) == 2)
-    _expect(op.get_int("axis", 1) in (2, -1) and op.get_int("axis_w", 1) == 1)
-    weights, bias = parameters
-    if weights is None or bias is None:
-        raise _MismatchError
-    _expect(weights.ndim == 2 and weights.shape[0] == rows and bias.shape == (rows,))
-    return Linear(weights, bias)
-
-
-def recognise(
-    rnn: Recurrence,
-    outer: Mapping[str, Value],
-    sizes: Sequence[int],
-    origin: tuple[Op, Sequence[Value]] | None,
-) -> list[Layer] | None:
-    """The layers that make up every state, from the bottom; or None.
-
-    `outer` starts with the input sequence, and `origin` is the operator that made that.
-    """
-    try:
-        return _Matcher(rnn, outer, sizes, origin).layers()
-    except _MismatchError:
-        return None
-
-
 class _Matcher:
-    def __init__(
-        self,
-        rnn: Recurrence,
-        outer: Mapping[str, Value],
-        sizes: Sequence[int],
-        origin: tuple[Op, Sequence[Value]] | None,
-    ) -> None:
-        own = rnn.own
-        self._graph = graph_of(rnn.step, {*outer, *own}, rnn.writes).pruned()
+    def __init__(self, op: Op) -> None:
+        rnn = op.decoded(recurrence)
+        self._graph = graph_of(rnn.step, {*op.inputs, *rnn.own}, rnn.writes).pruned()
         self._makers = {name: node for node in self._graph.nodes for name in node.outputs}
-        self._fixed = {n: outer[n] for n in self._graph.sources if n in outer and n not in own}
-        self._items = [name for name, of in rnn.sequences.items() if of == next(iter(outer))]
+        self._fixed = set(self._graph.sources).intersection(op.inputs) - rnn.own
+        self._items = [name for name, of in rnn.sequences.items() if of == op.inputs[0]]
         self._states = {name: i for i, state in enumerate(rnn.states) for name in state.reads}
         self._hidden: dict[str, int] = {}
-        self._timestep, self._sizes, self._origin = rnn.timestep, sizes, origin
+        self._timestep = rnn.timestep
 
     def layers(self) -> list[Layer]:
         layers = [self._layer(n) for n in self._graph.nodes if n.op.type in cells.GATE_COUNTS]
         covered = sorted(state for layer in layers for state in layer.states)
-        _expect(layers and covered == list(range(len(self._sizes))))
+        _expect(layers and covered == list(range(len(self._graph.outputs))))
         return layers
 
     def _source(self, name: str) -> str:
@@ -116,47 +141,42 @@ class _Matcher:
         maker = self._makers.get(operands[0])
         return operands if maker and maker.op.type in first else operands[::-1]
 
-    def _product(self, name: str, rows: int) -> tuple[str, Linear]:
+    def _product(self, name: str) -> tuple[str, Linear]:
         """What an FC reads, and its parameters."""
         node = self._maker(name, "FC")
-        parameters = [self._fixed.get(parameter) for parameter in node.inputs[1:]]
-        return self._source(node.inputs[0]), _linear(node.op, parameters, rows)
+        _expect(is_stepwise_fc(node.op) and self._fixed.issuperset(node.inputs[1:]))
+        return self._source(node.inputs[0]), Linear(*node.inputs[1:])
 
-    def _recurrence(self, name: str, hidden: str, rows: int) -> Linear:
-        source, linear = self._product(name, rows)
+    def _recurrence(self, name: str, hidden: str) -> Linear:
+        source, linear = self._product(name)
         _expect(source == hidden)
         return linear
 
     def _layer(self, node: Node) -> Layer:
+        _expect(not engine_of(node.op))
         given = cells.unit_inputs(node.op, [self._source(name) for name in node.inputs])
         _expect(given.timestep == self._timestep and set(given.states) <= self._states.keys())
         _expect(given.lengths is None or given.lengths in self._fixed)
         states = tuple(self._states[name] for name in given.states)
         _expect(node.outputs == tuple(self._source(self._graph.outputs[i]) for i in states))
-        size = self._sizes[states[0]]
         match = self._lstm if node.op.type == "LSTMUnit" else self._gru
-        share, recurrence, linear_before_reset = match(given.gates, given.states[0], size)
-        source, projection = self._input(share, size * cells.GATE_COUNTS[node.op.type])
+        share, recurrence, linear_before_reset = match(given.gates, given.states[0])
+        below = None if share in self._items else self._below(share)
         self._hidden[node.outputs[0]] = states[0]
-        lengths = None if given.lengths is None else self._fixed[given.lengths]
-        return Layer(node.op, states, source, projection, recurrence, lengths, linear_before_reset)
+        return Layer(node.op, states, below, recurrence, given.lengths, linear_before_reset)
 
-    def _input(self, share: str, rows: int) -> tuple[Value | int, Linear]:
-        if share in self._items and self._origin:
-            op, inputs = self._origin
-            _expect(inputs and inputs[0].ndim == 3)
-            return inputs[0], _linear(op, inputs[1:], rows)
-        source, projection = self._product(share, rows)
+    def _below(self, share: str) -> tuple[int, Linear]:
+        source, projection = self._product(share)
         _expect(source in self._hidden)
         return self._hidden[source], projection
 
-    def _lstm(self, gates: str, hidden: str, size: int) -> tuple[str, list[Linear], bool]:
+    def _lstm(self, gates: str, hidden: str) -> tuple[str, list[Linear], bool]:
         recurrent, share = self._operands(gates, ("Sum", "Add"), ["FC"])
         if self._source(self._maker(recurrent, "FC").inputs[0]) != hidden:
             recurrent, share = share, recurrent
-        return share, [self._recurrence(recurrent, hidden, 4 * size)], False
+        return share, [self._recurrence(recurrent, hidden)], False
 
-    def _gru(self, gates: str, hidden: str, size: int) -> tuple[str, list[Linear], bool]:
+    def _gru(self, gates: str, hidden: str) -> tuple[str, list[Linear], bool]:
         # GRUUnit ignores the first third of its gates: the reset gate acts through the last.
         _, update, new = self._thirds(self._maker(gates, "Concat"), is_joined=True)
         update_share, update = self._operands(update, ("Sum", "Add"), ["Split"])
@@ -164,16 +184,16 @@ class _Matcher:
         linear_before_reset = self._maker(new, "Mul", "FC").op.type == "Mul"
         if linear_before_reset:
             opened, product = self._operands(new, ["Mul"], ["Sigmoid"])
-            candidate = self._recurrence(product, hidden, size)
+            candidate = self._recurrence(product, hidden)
         else:
-            gated, candidate = self._product(new, size)
+            gated, candidate = self._product(new)
             opened, state = self._operands(gated, ["Mul"], ["Sigmoid"])
             _expect(state == hidden)
         reset = self._maker(opened, "Sigmoid").inputs[0]
         reset_share, reset = self._operands(reset, ("Sum", "Add"), ["Split"])
         split = self._maker(reset_share, "Split")
         _expect(self._thirds(split, is_joined=False) == (reset_share, update_share, new_share))
-        recurrence = [self._recurrence(gate, hidden, size) for gate in (reset, update)]
+        recurrence = [self._recurrence(gate, hidden) for gate in (reset, update)]
         return self._source(split.inputs[0]), [*recurrence, candidate], linear_before_reset
 
     def _thirds(self, node: Node, is_joined: bool) -> tuple[str, ...]:
