@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from c2conv import progress
-from c2conv.backend.loading import WeightSource, read_sources
+from c2conv.backend.loading import WeightSource, load_model, read_sources
 from c2conv.backend.weights import run_init_net
-from c2conv.errors import ModelError, warn
+from c2conv.errors import ModelError, listed, warn
 from c2conv.formats.nets import NetSource
 from c2conv.formats.onnx_writer import PROTOBUF_LIMIT
 from c2conv.netdef.blobs import FLOAT16, FLOAT32, UINT8, Array, Blob
@@ -60,6 +60,9 @@ def quantize_embeddings(
     predict, init = read_sources(predict_net, init_net)
     if init is None:
         raise ModelError("the embedding tables are in the init net. Give it (--caffe2-init-net)")
+    if not isinstance(init, Net):  # a checkpoint also holds what only training needs
+        model = load_model(predict, init)
+        predict, init = model.net, model.stored
     filled = {name for op in init.ops for name in op.outputs} if isinstance(init, Net) else {*init}
     ops = closed(predict.ops, filled.union(predict.external_inputs))
     names = list(dict.fromkeys(op.inputs[0] for op in ops if op.type in LOOKUPS and op.inputs))
@@ -156,6 +159,8 @@ def _with_tables(
         net = Net(init.header, tuple(node.op for node in kept)).to_proto()
     else:
         others = {name: array for name, array in init.items() if name not in tables}
+        if odd := [name for name, blob in others.items() if not isinstance(blob, np.ndarray)]:
+            raise ModelError(f"{listed(odd)} is no plain tensor. Give the weights as an init net")
         net = make_net(make_fill(name, np.asarray(array)) for name, array in others.items())
     net.op.extend(make_fill(name, table) for name, table in tables.items())
     return net

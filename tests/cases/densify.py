@@ -20,6 +20,8 @@ def cases():
     yield single(
         "SparseToDenseMask", i32([4, 1]), strings([b"a", b"b"]), strings(b"-"), mask=[1, 2]
     )
+    doubles = floats(ITEMS, dtype="float64"), floats(dtype="float64")
+    yield single("SparseToDenseMask", listed, *doubles, LENGTHS, **masked)
     columns = i64([1, 0, 2, 3, 2, 0, 3])
     yield single("BatchSparseToDense", LENGTHS, columns, floats(ITEMS), dense_last_dim=5)
     yield single(

@@ -22,6 +22,7 @@ def cases():
     halves = floats(4, 18, dtype="float16")
     halves[:, :3] = 3e-6, -65504, 0
     yield single(name, halves, ids(4, dtype="int32"), LENGTHS, atol=1e-7)
+    yield single(name, floats(4, 130), ids(4), LENGTHS)
     yield single(name, floats(4), ids(4), LENGTHS)
     yield single(name, floats(4, 2, 3), ids(4), LENGTHS)
     yield single(name, floats(4, 3), i64([]), i32([0, 0]))

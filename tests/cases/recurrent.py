@@ -1,3 +1,4 @@
+import numpy as np
 from caffe2.python import gru_cell, model_helper, rnn_cell
 
 from tests.support.recipes import Recipe, floats, i32, op, subnet
@@ -28,9 +29,10 @@ def running_sum(first, offsets):
 def built(name, builder, sizes, kinds="hc", lengths=(4, 0, 2, 9), keep=None, edit=None, **options):
     """A net from Caffe2's own builders. `keep` picks from the last layer's outputs."""
     model = model_helper.ModelHelper(name="model")
-    given = {"x": floats(4, 4, 2)}
+    batch = len(lengths) if lengths else 4
+    given = {"x": floats(4, batch, 2)}
     for layer, size in enumerate(sizes):
-        given |= {f"{kind}{layer}": floats(1, 4, size) for kind in kinds}
+        given |= {f"{kind}{layer}": floats(1, batch, size) for kind in kinds}
     states = list(given)[1:]
     if lengths:
         given["lengths"] = i32(lengths)
@@ -67,6 +69,11 @@ def cases():
     yield built("LSTM", lstm, [3], drop_states=True)
     yield built("LSTM", lstm, [3], lengths=None)
     yield built("LSTM", lstm, [3, 2], forget_bias=0.5)
+    yield built("LSTM", lstm, [19, 16], lengths=(1, 3, 4, 1, 3, 2, 3, -1))
+    extreme = built("LSTM", lstm, [3])
+    extreme.inputs["x"][:, 0] *= 1e4
+    extreme.inputs["x"][2:, 2] = np.nan  # past its end
+    yield extreme
     yield built("GRU", gru, [3], "h")
     stack = {"keep": (2, 3), "return_last_layer_only": False}
     yield built("GRU", gru, [3, 2], "h", linear_before_reset=True, drop_states=True, **stack)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import c2conv
+from c2conv.netdef.build import make_op
 from tests.support.saved import perceptron, save_model
 
 X = np.linspace(-1, 1, 20, dtype=np.float32).reshape(5, 4)
@@ -52,3 +53,35 @@ def test_bad_arguments_leave_the_files_alone(cli, model):
     )
     assert "no blob 'nope'" in cli("optimize", model, "--dont-share-blobs", "nope", code=1).output
     assert (model / "predict_net.pb").read_bytes() == before
+
+
+@pytest.fixture
+def recommender(tmp_path):
+    table = np.random.default_rng(0).uniform(-1, 1, (50, 32)).astype(np.float32)
+    lookup = make_op("SparseLengthsSum", ["table", "ids", "lengths"], ["y"])
+    return save_model(tmp_path / "model", [lookup], {"table": table}, ["ids", "lengths"])
+
+
+@pytest.mark.parametrize(("bits", "size"), [(8, 2000), (4, 1000)])
+def test_quantized_tables_are_saved_and_reported(cli, recommender, tmp_path, bits, size):
+    net, init = tmp_path / "net.pb", tmp_path / "init.pb"
+    command = ["optimize", recommender, "--quantize-embeddings", bits]
+    assert "Largest error" in cli(*command).stdout
+    result = cli(*command, "-o", net, "--init-net-output", init, "--json")
+    (table,) = json.loads(result.stdout)["tables"]
+    assert (table["name"], table["bytes_before"], table["bytes_after"]) == ("table", 6400, size)
+    feeds = [np.arange(50), np.ones(50, np.int32)]
+    before, after = (
+        c2conv.run_model(recommender, feeds),
+        c2conv.run_model(net, feeds, init_net=init),
+    )
+    assert np.abs(after["y"] - before["y"]).max() == pytest.approx(table["largest_error"], 1e-3)
+
+
+@pytest.mark.parametrize(
+    "flags", [["--quantize-embeddings", 8, "-o"], ["--init-net-output"]], ids=str
+)
+def test_one_of_two_nets_is_never_written_alone(cli, recommender, tmp_path, flags):
+    result = cli("optimize", recommender, *flags, tmp_path / "out.pb", code=1)
+    assert "--init-net-output" in result.output
+    assert not (tmp_path / "out.pb").exists()

@@ -1,4 +1,4 @@
-"""Where Caffe2 fails, no path may give numbers: for scatters, masks, searches and the like."""
+"""Where Caffe2 fails, no path may give numbers: for lookups, scatters, masks and the like."""
 
 import numpy as np
 import pytest
@@ -22,7 +22,30 @@ def fault(op_type, arrays, message, **arguments):
     )
 
 
+def lookups():
+    for op_type, table in (
+        ("SparseLengthsSum", ones(3, 2)),
+        ("SparseLengthsSumFused8BitRowwise", np.zeros((3, 10), np.uint8)),
+    ):
+        for ids, lengths, message in (
+            ([0, 3], [2], "index 3, at position 1, is out of range"),
+            ([-1], [1], "out of range"),
+            ([0, 2**62], [1, 1], "out of range"),
+            ([0], [2], "add up to 2"),
+            ([0, 0], [1], "add up to 1"),
+            ([0], [2, -1], "negative"),
+        ):
+            yield fault(op_type, [table, ids, np.int32(lengths)], message)
+
+
 BAD_VALUES = [
+    *lookups(),
+    fault("LengthsSum", [ones(3), np.int32([1, 1])], "add up to 2"),
+    fault("SortedSegmentSum", [ones(2), [1, 0]], "sorted"),
+    fault("OneHot", [[3], 3], "out of range"),
+    fault("SparseToDense", [[-1], ones(1)], "out of range"),
+    fault("GatherRanges", [ones(3), np.int32([[[2, 2]]])], "outside"),
+    fault("PackSegments", [np.int32([2, 2]), ones(3)], "add up to 4"),
     fault("Scatter", [ones(1, 3), [[-1]], ones(1, 1)], "out of range"),
     fault("Scatter", [ones(1, 3), [[3]], ones(1, 1)], "out of range"),
     fault("ScatterAssign", [ones(3), [-1], ones(1)], "out of range"),

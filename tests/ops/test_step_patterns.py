@@ -1,0 +1,50 @@
+"""Which step nets count as plain layers. The recorded cases check the numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import c2conv
+from c2conv.netdef.build import make_fill
+from tests.support.cases import FOLDER, find_case, read_cases
+from tests.support.paths import exported, on_backend
+
+
+@pytest.mark.parametrize("case", read_cases(FOLDER / "recurrent.npz"), ids=lambda case: case.id)
+def test_a_step_net_exports_as_the_node_that_its_case_names(case):
+    nodes = {node.op_type for node in exported(case).graph.node}
+    assert nodes & {"LSTM", "GRU", "Loop"} == {case.id.partition("/")[2].partition("-")[0]}
+
+
+@pytest.mark.parametrize(("threads", "is_native"), [(1, True), (8, False)])
+def test_auto_keeps_an_lstm_native_only_on_few_threads(threads, is_native):
+    case = find_case("recurrent/LSTM-1")
+    program, blobs = c2conv.prepare(case.net, case.init, threads=threads).bind(case.inputs)
+    steps = program.plan_for(blobs).executor.steps
+    assert any(step.op.type == "RecurrentNetwork" for step in steps) == is_native
+
+
+@pytest.mark.parametrize("index", range(8))
+def test_the_compiled_lstm_takes_no_parameter_that_is_too_short(index):
+    case = find_case("recurrent/LSTM-4")
+    init = c2conv.NetDef.FromString(case.init)
+    fill = init.op[index]
+    *rows, columns = next(argument.ints for argument in fill.arg if argument.name == "shape")
+    fill.CopyFrom(make_fill(fill.output[0], np.ones((*rows, columns - 1), np.float32)))
+    with pytest.raises(c2conv.Error, match="must be equal"):
+        on_backend(replace(case, init=init.SerializeToString()), "native")
+
+
+def test_the_compiled_lstm_needs_a_length_for_each_sequence():
+    case = find_case("recurrent/LSTM-1")
+    with pytest.raises(c2conv.Error, match="rows and lengths"):
+        on_backend(replace(case, inputs=case.inputs | {"lengths": np.int32([4])}), "native")
+
+
+def test_nan_spoils_its_own_sequence_and_no_other():
+    case = find_case("recurrent/LSTM-1")
+    case.inputs["x"][0, 0] = np.nan
+    history = on_backend(case, "native")[0]
+    assert np.isnan(history[:, 0]).all()
+    assert np.isfinite(history[:, 1:]).all()
