@@ -15,6 +15,7 @@ from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE, Region
 from c2conv.backend.placement import Placement, place
 from c2conv.backend.regions import CompiledRegion, RegionRunner
+from c2conv.backend.roi_heads import hoist_projections
 from c2conv.backend.transfers import resident_values, with_downloads
 from c2conv.errors import InvalidError, OperatorError, UnsupportedNetError
 from c2conv.netdef.blobs import Blob
@@ -83,7 +84,10 @@ class Program:
 
     def place(self, input_types: Mapping[str, TensorType]) -> Placement:
         sources = {**input_types, **constant_types(self.constants)}
-        return place(self.graph, sources, self.engines, self.options)
+        graph = self.graph
+        if self.options.chooses_placement:
+            graph = hoist_projections(graph, sources, self.options.keep_native)
+        return place(graph, sources, self.engines, self.options)
 
     def _types(self, inputs: Sequence[Blob]) -> dict[str, TensorType]:
         types = {name: TensorType.of(blob) for name, blob in zip(self.inputs, inputs)}

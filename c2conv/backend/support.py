@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from c2conv.converters.to_caffe2 import RULES as IMPORT_RULES
 from c2conv.converters.to_onnx.registry import EXPORT_RULES
 from c2conv.ops.onnxifi import ONNXIFI
+from c2conv.ops.rois import STRIDED_ALIGN
 from c2conv.runtime.registry import KERNELS
 
 
@@ -29,7 +30,7 @@ class OnnxSupport:
 def caffe2_operators() -> list[Caffe2Support]:
     kernels, exports = KERNELS.all(), EXPORT_RULES.all()
     rows = []
-    for key in sorted({*kernels, *exports, (ONNXIFI, "")}):
+    for key in sorted({*kernels, *exports, (ONNXIFI, "")} - {(STRIDED_ALIGN, "")}):
         kernel, export = kernels.get(key), exports.get(key)
         limits = [kernel.limits] if kernel and kernel.limits else []
         if export and export.limits and export.limits not in limits:

@@ -16,6 +16,9 @@ from c2conv.ops.dims import Shape
 from c2conv.ops.registry import Inputs, shape_rule
 from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank
 
+STRIDED_ALIGN = "c2conv.StridedRoIAlign"
+"""Not Caffe2's: a plan puts it where a strided convolution would skip most bins."""
+
 
 class Pooling(NamedTuple):
     """Compiled loops take this as it is."""
@@ -28,6 +31,12 @@ class Pooling(NamedTuple):
     """Along each side of a bin; 0 takes one for each pixel that the bin covers."""
     aligned: bool
     """Whether pixels' centres lie at halves. Otherwise an RoI covers at least one pixel."""
+    stride: int = 1
+    """Only every so many bins along each side are wanted."""
+
+
+def kept_bins(tile: Pooling) -> tuple[int, int]:
+    return -(-tile.height // tile.stride), -(-tile.width // tile.stride)
 
 
 def pooling(op: Op) -> Pooling:
@@ -37,7 +46,10 @@ def pooling(op: Op) -> Pooling:
         raise InvalidError("'spatial_scale', 'pooled_h' and 'pooled_w' must be positive")
     limits.FILL_BYTES.check(height * width * FLOAT32.itemsize, "one channel of an RoI asks for")
     samples = max(op.get_int("sampling_ratio", -1), 0)
-    return Pooling(np.float32(scale), height, width, samples, op.get_bool("aligned"))
+    stride = op.get_int("bin_stride") if op.type == STRIDED_ALIGN else 1
+    if stride < 1:
+        raise InvalidError("'bin_stride' must be positive")
+    return Pooling(np.float32(scale), height, width, samples, op.get_bool("aligned"), stride)
 
 
 def box_columns(op: Op) -> int:
@@ -60,7 +72,7 @@ def pooled_shape(op: Op, x: Tensor, rois: Tensor, nhwc: bool) -> Shape:
     check_rois(rois, box_columns(op))
     tile = op.decoded(pooling)
     channels = layout.split_image(x.shape, nhwc)[1]
-    return layout.join_image(rois.shape[0], channels, (tile.height, tile.width), nhwc)
+    return layout.join_image(rois.shape[0], channels, kept_bins(tile), nhwc)
 
 
 def _demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:

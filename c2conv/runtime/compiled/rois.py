@@ -42,20 +42,25 @@ def _neighbours(position: float32, size: int) -> tuple[int, int, float32]:
 
 @_jit
 def _axis_taps(
-    start: float32, extent: float32, size: int, fixed: int, taps: tuple[Array, Array, Array]
+    start: float32,
+    extent: float32,
+    size: int,
+    bins: int,
+    pooling: Pooling,
+    taps: tuple[Array, Array, Array],
 ) -> int:
     """List the pixels that each bin reads along an axis, once each and in pairs, with weights.
 
     Bilinear sampling is separable, so a bin is the product of its two lists.
     """
     counts, pixels, weights = taps
-    samples = _samples_per_bin(extent, len(counts), fixed)
-    step = extent / float32(len(counts))
+    samples = _samples_per_bin(extent, bins, pooling.samples)
+    step = extent / float32(bins)
     for index in range(len(counts)):
-        count = 0
+        edge, count = start + float32(index * pooling.stride) * step, 0
         for sample in range(samples):
             offset = float32(sample + 0.5) * (step / float32(samples))
-            low, high, share = _neighbours(start + float32(index) * step + offset, size)
+            low, high, share = _neighbours(edge + offset, size)
             if low < 0:
                 continue
             for pixel, weight in ((low, float32(1) - share), (high, share)):
@@ -116,12 +121,13 @@ def _weigh(
 def align(x: Array, images: Array, spans: Array, pooling: Pooling, nhwc: bool, y: Array) -> None:
     """`spans` holds left, top, width and height. `y` is [RoI, bin, channel] or transposed."""
     _, height, width, channels = x.shape
-    rows, columns = _empty_taps(pooling.height, height), _empty_taps(pooling.width, width)
-    bins = pooling.height * pooling.width
+    rows = _empty_taps(-(-pooling.height // pooling.stride), height)
+    columns = _empty_taps(-(-pooling.width // pooling.stride), width)
+    bins = len(rows[0]) * len(columns[0])
     tile = np.empty((0 if nhwc else bins, min(channels, _CHANNEL_BLOCK)), float32)
     for roi in range(len(spans)):
-        samples = _axis_taps(spans[roi, 1], spans[roi, 3], height, pooling.samples, rows)
-        samples *= _axis_taps(spans[roi, 0], spans[roi, 2], width, pooling.samples, columns)
+        samples = _axis_taps(spans[roi, 1], spans[roi, 3], height, pooling.height, pooling, rows)
+        samples *= _axis_taps(spans[roi, 0], spans[roi, 2], width, pooling.width, pooling, columns)
         image, pooled = x[images[roi]], y[roi]
         if samples == 0:
             pooled[:] = np.nan  # the mean of nothing, as in Caffe2
