@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from c2conv.backend.model import Model
-from c2conv.backend.training_nets import inference_net
+from c2conv.backend.training_nets import inference_net, saved_feeds
 from c2conv.backend.value_info import ValueInfo, parse_value_info
 from c2conv.backend.weights import Weights, run_init_net
 from c2conv.errors import ModelError, UnsupportedError, listed, warn
@@ -76,15 +76,16 @@ def load_model(
     predictor = init.predictor if isinstance(init, Checkpoint) else None
     listed_inputs = predictor.inputs if predictor and predictor.net is predict else ()
     fed = dict.fromkeys(listed_inputs, "the predictor lists it")
-    replica = ""
+    replica, untrained = "", frozenset[str]()
     # A net that names its outputs, and comes with an init net, is meant to run as it is.
     if isinstance(init, Checkpoint) or not predict.external_outputs:
         asked = [outputs] if isinstance(outputs, str) else outputs or predict.external_outputs
         if derived := inference_net(predict, [*declared, *fed], asked, stored):
-            predict, replica, outputs = derived.net, derived.replica, None
+            predict, outputs = derived.net, None
+            replica, untrained = derived.replica, derived.untrained
             declared = {name.removeprefix(replica): d for name, d in declared.items()}
             fed = {name.removeprefix(replica): reason for name, reason in fed.items()}
-            fed |= dict.fromkeys(derived.inputs, "training read it from its data set")
+            fed = dict.fromkeys(derived.inputs, "training read it from its data set") | fed
             stored = {name.removeprefix(replica) for name in stored}
     outer = stored.union(predict.external_inputs)
     ops = closed(predict.ops, outer.union(declared))
@@ -108,6 +109,8 @@ def load_model(
     for name in graph.sources:
         if name not in weights.blobs:
             reasons.setdefault(name, weights.lacking.get(name, "no init net fills it"))
+    if untrained:
+        reasons |= saved_feeds(graph, untrained.intersection(weights.blobs), reasons)
     reasons |= find_placeholders(graph, weights.blobs, reasons, guess=value_info is None)
     order = dict.fromkeys([*predict.external_inputs, *free, *graph.sources, *declared])
     return Model(

@@ -13,7 +13,7 @@ from c2conv.netdef.dataflow import Graph, Namer, Node, free_blobs, to_ssa, unrea
 from c2conv.netdef.net import Net, Op
 from c2conv.netdef.schema import OperatorDef
 from c2conv.ops.inference import closed
-from c2conv.ops.roles import weight_values
+from c2conv.ops.roles import constant_data, weight_values
 
 _DECODERS = ("ImageInput", "VideoInput")
 _READERS = frozenset(
@@ -37,6 +37,8 @@ class InferenceNet:
     net: Net
     inputs: tuple[str, ...]
     """The blobs that a reader made, or at which the net was cut."""
+    untrained: frozenset[str]
+    """What it reads and training never updated, if it trained: feeds, or constants."""
     replica: str
     """The prefix that was stripped from the blobs' names."""
 
@@ -97,7 +99,24 @@ def inference_net(
         names[:] = [name.removeprefix(replica) for name in names]
     result = Net(derived, tuple(Op(op, index) for index, op in steps))
     _report(net, result, readers, [name.removeprefix(replica) for name in cuts], replica)
-    return InferenceNet(result, tuple(name.removeprefix(replica) for name in fed), replica)
+    untrained = {*sources} - later - weight_values(graph) if later else ()
+    return InferenceNet(
+        result,
+        tuple(name.removeprefix(replica) for name in fed),
+        frozenset(name.removeprefix(replica) for name in untrained),
+        replica,
+    )
+
+
+def saved_feeds(graph: Graph, untrained: Collection[str], fed: Collection[str]) -> dict[str, str]:
+    """A checkpoint of a whole workspace holds the last batch too, which is no weight."""
+    found = constant_data(graph, {*untrained} - {*fed}, {*fed})
+    if kept := sorted({*untrained} - {*fed, *found}):
+        warn(
+            f"{listed(kept)} was not trained, and keeps its saved value. "
+            "If it is an input, declare it (--input)"
+        )
+    return found
 
 
 def _cut(graph: Graph, cuts: Collection[str]) -> tuple[Graph, dict[str, str]]:

@@ -57,16 +57,16 @@ def find_placeholders(
     """
     weights = weight_values(graph)
     candidates = {name for name in graph.sources if name in stored} - weights - set(fed)
-    found = _constant_data(graph, {n for n in candidates if _is_stub(stored[n])}, {*fed} - weights)
+    found = constant_data(graph, {n for n in candidates if _is_stub(stored[n])}, {*fed} - weights)
     for name in graph.sources:
         if name in candidates and is_mobile_stub(stored[name]):
             found.setdefault(name, "the init net fills it with a stub")
     if guess and not found and weights.issuperset(fed):
-        found = _constant_data(graph, {n for n in candidates if not _is_setting(stored[n])}, set())
+        found = constant_data(graph, {n for n in candidates if not _is_setting(stored[n])}, set())
     return found
 
 
-def _constant_data(graph: Graph, candidates: set[str], fed: set[str]) -> dict[str, str]:
+def constant_data(graph: Graph, candidates: set[str], fed: set[str]) -> dict[str, str]:
     """The candidates that lead, through first inputs, to data that depends on no input."""
     found: dict[str, str] = {}
     varying = set(fed)

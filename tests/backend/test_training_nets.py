@@ -123,3 +123,18 @@ def test_an_input_is_refused_where_its_name_has_two_meanings():
         c2conv.caffe2_to_onnx(
             make_net([*first, *net.op]), WEIGHTS, {"x": (1, X.shape)}, outputs=["loss"]
         )
+
+
+def test_a_saved_batch_is_no_weight():
+    ops = [
+        make_op("SparseLengthsSum", ["table", "ids", "lengths"], ["bags"]),
+        make_op("FC", ["x", "w", "b"], ["dense"]),
+        make_op("Sum", ["bags", "dense", "offset"], ["y"]),
+        make_op("SquaredL2Distance", ["y", "label"], ["loss"]),
+        make_op("ConstantFill", ["loss"], ["loss_autogen_grad"], value=1.0),
+    ]
+    saved = dict.fromkeys(["table", "x", "w", "offset"], np.eye(2, dtype="f4"))
+    saved |= {"ids": np.int64([0, 1]), "lengths": np.int32([1, 1]), "b": WEIGHTS["b"]}
+    with pytest.warns(c2conv.ModelWarning, match="^'offset' was not trained"):
+        model = c2conv.caffe2_to_onnx(make_net(ops), saved, {"x": (1, [2, 2])})
+    assert [value.name for value in model.graph.input] == ["ids", "lengths", "x"]

@@ -10,6 +10,8 @@ import numpy as np
 
 from c2conv.converters.to_caffe2.stock import WIDER
 from c2conv.converters.to_caffe2.values import Block, Slot, Step
+from c2conv.errors import ModelError
+from c2conv.formats.onnx_writer import PROTOBUF_LIMIT
 from c2conv.netdef.blobs import DATA_TYPES, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT16, Array
 from c2conv.netdef.build import make_argument, make_fill, make_net, make_op
 from c2conv.netdef.schema import NetDef, OperatorDef
@@ -33,6 +35,12 @@ class Imported:
                 self.predict_net.op.insert(0, op)
 
     def init_net(self) -> NetDef:
+        size = sum(a.size * (5 if a.dtype.kind == "f" else 1) for a in self.weights.values())
+        if size > PROTOBUF_LIMIT:
+            raise ModelError(
+                f"the weights take {size / 1e9:.1f} GB in an init net, and Caffe2 reads at most "
+                "2 GB. Split the model, or run it as ONNX with `c2conv run`"
+            )
         net = make_net([], [], self.weights, f"{self.predict_net.name}_init")
         for name, array in self.weights.items():
             net.op.extend(self._writer.fills(name, array))

@@ -64,6 +64,12 @@ def test_an_init_net_with_no_operators_reads_back(name):
     assert c2conv.load_net(init_net.SerializeToString()) == init_net
 
 
+def test_weights_that_no_init_net_can_hold_are_refused(monkeypatch):
+    monkeypatch.setattr("c2conv.converters.to_caffe2.writer.PROTOBUF_LIMIT", 49)
+    with pytest.raises(c2conv.Error, match="reads at most 2 GB"):
+        c2conv.onnx_to_caffe2(one("Add", np.ones(10, "f4"), Constant(np.ones(10, "f4"))).model())
+
+
 def test_no_constant_passes_for_a_placeholder():
     model = parsed("g (float[n, 1] x) => (y) <float[1, 1] z = {0}> { y = Concat<axis = 0>(x, z) }")
     init_net, net = c2conv.onnx_to_caffe2(model)
