@@ -80,6 +80,8 @@ def main():
     parser.add_argument("--only", choices=nets)
     arguments = parser.parse_args()
     small, large = arguments.sizes
+    for task in tasks(deep(100)).values():  # so that no import is timed
+        task()
     print(f"| Net | Step | {small:,} operators | {large:,} operators | Ratio |")
     print("| --- | --- | ---: | ---: | ---: |")
     for name in [arguments.only] if arguments.only else nets:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from c2conv.backend.compiling import compile_model as compile_model
+    from c2conv.backend.diagnostics.verifying import verify as verify
     from c2conv.backend.exporting import caffe2_to_onnx as caffe2_to_onnx
     from c2conv.backend.feeds import Outputs as Outputs
     from c2conv.backend.importing import onnx_to_caffe2 as onnx_to_caffe2
@@ -49,6 +50,7 @@ _MODULES = {
     "prepare": "backend.preparing",
     "run_model": "backend.preparing",
     "standardize": "backend.standardizing",
+    "verify": "backend.diagnostics.verifying",
 }
 __all__ = list(_MODULES)
 

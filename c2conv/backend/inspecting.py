@@ -11,6 +11,7 @@ import onnx
 
 from c2conv.backend.model import Model, TensorSpec
 from c2conv.backend.onnx_model import spec_of, weight_specs
+from c2conv.backend.optimizing import sharing_of
 from c2conv.converters.to_caffe2 import import_model
 from c2conv.converters.to_onnx.driver import Conversion
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
@@ -18,6 +19,7 @@ from c2conv.errors import Error, OperatorError, UnsupportedNetError, summarize
 from c2conv.ops.onnxifi import ONNXIFI
 from c2conv.ops.types import TensorType
 from c2conv.runtime.executor import evaluate, require_kernels
+from c2conv.runtime.memory.sharing import Sharing
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Inspection:
     """For each thing that c2conv does with such a model, what stands in its way."""
     input_reasons: dict[str, str] = field(default_factory=dict)
     unused_operators: int = 0
+    memory: Sharing | None = None
 
 
 def inspect_caffe2(model: Model) -> Inspection:
@@ -53,6 +56,7 @@ def inspect_caffe2(model: Model) -> Inspection:
         },
         input_reasons=dict(model.input_reasons),
         unused_operators=max(len(model.net.ops) - len(model.graph.nodes), 0),
+        memory=_memory(model),
     )
 
 
@@ -84,6 +88,13 @@ def _count(shape: Sequence[object]) -> int:
 
 def _lines(error: Error) -> list[str]:
     return summarize(error.problems) if isinstance(error, UnsupportedNetError) else [str(error)]
+
+
+def _memory(model: Model) -> Sharing | None:
+    try:
+        return sharing_of(model)
+    except Error:  # a net that cannot be rewritten is still worth a look
+        return None
 
 
 def _native_problems(model: Model) -> list[str]:

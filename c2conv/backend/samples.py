@@ -26,7 +26,7 @@ from c2conv.runtime.executor import evaluate
 _SIDES = (224, 227, 299, 256, 32, 28, 64, 96, 112, 128, 160, 192, 384, 416, 512, *range(1, 28))
 _WIDTH = 16
 _IDS_PER_BAG = 4
-ASK_FOR_A_FEED = "Give real inputs (--feed), or their sizes (--input 'data:float32[1,3,224,224]')"
+ASK_FOR_A_FEED = "Give real inputs, or their sizes (--input 'data:float32[1,3,224,224]')"
 
 
 def sample_types(model: Model, batch: int = 1) -> dict[str, TensorType]:
@@ -131,7 +131,7 @@ def _for_readers(
 ) -> Array | None:
     """Values for an input whose readers take only some, or None."""
     assert dims.is_static(tensor.shape)
-    shape, count, bounds = tensor.shape, math.prod(tensor.shape), []
+    shape, count, least, bounds = tensor.shape, math.prod(tensor.shape), 0, []
     for node, position in readers:
         operands = [types.get(name) for name in node.inputs]
         role = _role(node, position, operands)
@@ -146,8 +146,11 @@ def _for_readers(
             total = _extent(operands[position - 1 if position else 1], 0) or count
             return random.multinomial(total, [1 / count] * count).astype(tensor.dtype)
         if position and (rows := _extent(operands[0], _indexed_axis(node, operands[0]))):
-            bounds.append(rows + (node.op.type == "RecurrentNetwork"))  # a length may be the whole
-    return random.integers(0, min(bounds), shape).astype(tensor.dtype) if bounds else None
+            least = int(node.op.type == "RecurrentNetwork")  # its integers are sequence lengths
+            bounds.append(rows + least)
+    if not bounds:
+        return None
+    return random.integers(least, max(min(bounds), least + 1), shape).astype(tensor.dtype)
 
 
 def _role(node: Node, position: int, operands: Sequence[TensorType | None]) -> Demand | None:

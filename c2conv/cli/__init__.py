@@ -13,6 +13,7 @@ from c2conv.errors import Error
 
 # The module of a command has its name, with "_" for "-", and offers `command`.
 COMMANDS = {
+    "benchmark": "Measure latency, throughput and memory on each backend.",
     "caffe2-to-onnx": "Convert a Caffe2 model to ONNX.",
     "compile": "Compile a model to machine code.",
     "onnx-to-caffe2": "Convert an ONNX model to Caffe2.",
@@ -25,6 +26,7 @@ COMMANDS = {
     "partition": "Show what runs on the engine, and why the rest does not.",
     "standardize": "Rewrite ONNX that holds Caffe2 operators as standard ONNX.",
     "weights": "List a model's weights, or write them as .npz or safetensors.",
+    "verify": "Check a conversion, and name the first operator that diverges.",
 }
 
 

@@ -9,7 +9,7 @@ import click
 
 from c2conv.cli import console
 from c2conv.cli.options import ModelArguments, model_arguments
-from c2conv.errors import FileError
+from c2conv.errors import FileError, ModelError
 
 
 @click.command("caffe2-to-onnx")
@@ -24,8 +24,18 @@ from c2conv.errors import FileError
     is_flag=True,
     help="Keep operators that have no ONNX form as nodes that only c2conv runs.",
 )
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Write the model only if it gives the net's outputs on generated inputs.",
+)
 def command(
-    model: ModelArguments, output: str, name: str | None, opset: int | None, allow_custom_ops: bool
+    model: ModelArguments,
+    output: str,
+    name: str | None,
+    opset: int | None,
+    allow_custom_ops: bool,
+    verify: bool,
 ) -> None:
     """Convert a Caffe2 model to ONNX.
 
@@ -41,6 +51,14 @@ def command(
     model.check_outputs(output, None if output == STANDARD_STREAM else f"{output}.data")
     loaded = model.load()
     exported = export_model(loaded, opset, name, allow_custom_ops)
+    if verify:
+        from c2conv.backend.diagnostics.verifying import verify_export
+
+        console.note(str(result := verify_export(loaded, exported)))
+        if not result.passed:
+            raise ModelError(
+                "the conversion does not give the net's outputs, so it was not written"
+            )
     written = write_onnx(exported, output)
 
     for spec in loaded.inputs:

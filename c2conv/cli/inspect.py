@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from c2conv.cli import console
+from c2conv.cli.memory import memory_report, print_memory
 from c2conv.cli.options import ModelArguments, json_option, model_arguments
 
 if TYPE_CHECKING:
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 def command(model: ModelArguments, as_json: bool) -> None:
     """Show the inputs, outputs, operators and parameters of a Caffe2 or ONNX model.
 
-    It also lists whatever c2conv cannot run or convert.
+    It also shows a Caffe2 net's memory before and after `optimize`, and lists whatever
+    c2conv cannot run or convert.
     """
     from c2conv.backend.inspecting import inspect_caffe2, inspect_onnx
     from c2conv.formats.nets import is_onnx
@@ -47,6 +49,8 @@ def _print(found: Inspection) -> None:
     console.table(["input", "type", "because" if found.input_reasons else ""], inputs)
     console.table(["output", "type"], [(spec.name, spec.type_text) for spec in found.outputs])
     console.table(["operator", ">count"], found.operators.most_common())
+    if found.memory:
+        print_memory(found.memory)
     for goal, problems in found.problems.items():
         console.say(f"c2conv {'cannot' if problems else 'can'} {goal}{':' if problems else '.'}")
         for problem in problems:
@@ -63,6 +67,7 @@ def _as_json(found: Inspection) -> dict[str, Any]:
         "unused_operators": found.unused_operators,
         "parameters": found.parameters,
         "parameter_bytes": found.parameter_bytes,
+        "memory": found.memory and memory_report(found.memory),
         "problems": found.problems,
     }
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from c2conv.cli import console
+from c2conv.cli.memory import memory_report, print_memory
 from c2conv.cli.options import ModelArguments, json_option, model_arguments
 from c2conv.errors import FileError
-
-if TYPE_CHECKING:
-    from c2conv.runtime.memory.sharing import Sharing
 
 
 @click.command("optimize")
@@ -83,38 +80,10 @@ def command(
         tables = {"tables": [asdict(table) for table in shrunk.tables]} if shrunk else {}
         console.print_json({"memory": memory_report(sharing), **tables})
         return
-    print_memory(memory_report(sharing))
+    print_memory(sharing)
     if shrunk:
         rows = [
             (t.name, *map(console.size, (t.bytes_before, t.bytes_after)), f"{t.largest_error:.2g}")
             for t in shrunk.tables
         ]
-        console.table(["Table", ">Before", ">After", ">Largest error"], rows, "Embeddings")
-
-
-def memory_report(sharing: Sharing) -> dict[str, Any]:
-    return {
-        "inputs": {name: str(tensor) for name, tensor in sharing.inputs.items()},
-        "before": asdict(sharing.before),
-        "after": asdict(sharing.after),
-        "live_peak_bytes": sharing.live_peak,
-        "is_exact": sharing.is_exact,
-    }
-
-
-def print_memory(report: dict[str, Any]) -> None:
-    inputs = [f"{name!r} {tensor}" for name, tensor in report["inputs"].items()]
-    shown = ", ".join(inputs[:3]) + (", ..." if len(inputs) > 3 else "")
-    at_least = "" if report["is_exact"] else "at least "
-    rows = [
-        ("as it is", report["before"]["blobs"], report["before"]["bytes"]),
-        ("with blobs shared", report["after"]["blobs"], report["after"]["bytes"]),
-        ("in use at once", "", report["live_peak_bytes"]),
-    ]
-    console.table(
-        ["Net", ">Blobs", ">Memory"],
-        [(label, blobs, at_least + console.size(size)) for label, blobs, size in rows],
-        "Activations in Caffe2" + (f", for {shown}" if inputs else ""),
-    )
-    if at_least:
-        console.say("Some sizes depend on the data, or on an input to declare with --input.\n")
+        console.table(["table", ">before", ">after", ">largest error"], rows, "Embeddings")

@@ -100,7 +100,7 @@ def _print(report: PartitionReport) -> None:
         for stage in report.regions
     ]
     if regions:
-        console.table([">Region", ">Operators", "Types", "Takes", "Gives"], regions, "Regions")
+        console.table([">region", ">operators", "types", "takes", "gives"], regions, "Regions")
     positions: dict[tuple[str, str], list[int]] = defaultdict(list)
     for stage in report.stages:
         if stage.reason:
@@ -110,7 +110,7 @@ def _print(report: PartitionReport) -> None:
         for (op_type, reason), found in positions.items()
     ]
     if native:
-        console.table(["Type", ">Count", "Positions", "Why"], native, "Native operators")
+        console.table(["type", ">count", "positions", "why"], native, "Native operators")
     console.say(report.summary)
 
 

@@ -51,6 +51,18 @@ def test_a_wholly_supported_net_is_one_operator_that_needs_no_init_net():
         c2conv.run_model(net, {"x": X, "w": X[0]}, init_net=init)
 
 
+def test_a_layer_norm_with_three_outputs_is_one_operator():
+    names = ["y", "mean", "deviation"]
+    source = make_net([make_op("LayerNorm", ["x"], names, epsilon=1e-4)], ["x"], names)
+    net = c2conv.onnxifi(source, None, {"x": [3, 4]})
+    assert (types_of(net), net.op[0].output) == (["Onnxifi"], names)
+    mean, deviation = X.mean(1, keepdims=True), np.sqrt(X.var(1, keepdims=True) + 1e-4)
+    for result, expected in zip(
+        c2conv.run_model(net, X), [(X - mean) / deviation, mean, deviation]
+    ):
+        np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
+
+
 def test_a_hint_for_a_custom_operators_output_lets_the_rest_in():
     steps = [("Relu", "x", "a"), ("TestOpaqueMirror", "a", "b"), ("Tanh", "b", "y")]
     source = make_net([make_op(t, [a], [b]) for t, a, b in steps], ["x"], ["y"])

@@ -35,6 +35,12 @@ def test_the_report_counts_bytes_at_the_declared_size(cli, model):
     }
 
 
+def test_inspect_shows_the_same_memory(cli, model):
+    reports = [json.loads(cli(name, model, "--json").stdout) for name in ("inspect", "optimize")]
+    assert reports[0]["memory"] == reports[1]["memory"]
+    assert "with blobs shared" in cli("inspect", model).stdout
+
+
 def test_blobs_can_be_kept(cli, model, tmp_path):
     cli("optimize", model, "--dont-share-blobs", "hidden,middle", "-o", tmp_path / "out.pb")
     written = [op.output[0] for op in c2conv.load_net(tmp_path / "out.pb").op]
@@ -66,7 +72,7 @@ def recommender(tmp_path):
 def test_quantized_tables_are_saved_and_reported(cli, recommender, tmp_path, bits, size):
     net, init = tmp_path / "net.pb", tmp_path / "init.pb"
     command = ["optimize", recommender, "--quantize-embeddings", bits]
-    assert "Largest error" in cli(*command).stdout
+    assert "largest error" in cli(*command).stdout
     result = cli(*command, "-o", net, "--init-net-output", init, "--json")
     (table,) = json.loads(result.stdout)["tables"]
     assert (table["name"], table["bytes_before"], table["bytes_after"]) == ("table", 6400, size)

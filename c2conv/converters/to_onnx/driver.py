@@ -72,6 +72,11 @@ class Conversion:
     def types(self) -> Mapping[str, TensorType]:
         return self._scope.types
 
+    @property
+    def values(self) -> Mapping[str, Value]:
+        """What each value became. `model` gives the outputs their names."""
+        return self._scope.values
+
     def _convert(self, node: Node, scope: _Scope, used: frozenset[str]) -> bool:
         g, op = self._builder, node.op
         input_types = [scope.types.get(name) for name in node.inputs]

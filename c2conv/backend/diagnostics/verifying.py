@@ -1,0 +1,254 @@
+"""`verify`: check a converted model against its source, or against outputs saved from Caffe2."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from c2conv import progress
+from c2conv.backend.diagnostics.comparing import Difference, Tolerance, compare
+from c2conv.backend.diagnostics.divergence import Divergence, Search
+from c2conv.backend.diagnostics.subjects import NetSubject, OnnxSubject, Subject
+from c2conv.backend.feeds import Feeds, as_blob
+from c2conv.backend.importing import load_imported
+from c2conv.backend.loading import WeightSource, load_model
+from c2conv.backend.model import Model
+from c2conv.backend.onnx_model import spec_of, weight_specs, with_outputs
+from c2conv.backend.options import Options
+from c2conv.backend.prepared import PreparedNet
+from c2conv.backend.samples import ASK_FOR_A_FEED, sample_feeds
+from c2conv.backend.value_info import ValueInfo
+from c2conv.errors import InputError, InvalidError, ModelError, UnsupportedNetError, listed, warn
+from c2conv.formats.nets import NetSource, is_onnx
+from c2conv.formats.onnx_reader import OnnxSource, load_onnx
+from c2conv.netdef.blobs import Array, Blob, stored
+from c2conv.ops.types import Demand, TensorType
+
+Saved: TypeAlias = Mapping[str, Any] | Array
+"""Blobs by name, or the first output."""
+
+_NATIVE = Options("native")
+_BATCH, _IMAGE_BATCH = 8, 2  # a batch of 1 hides mistakes in broadcasting
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found. Printing it gives the report."""
+
+    passed: bool
+    subject: str
+    reference: str
+    inputs: Mapping[str, str]
+    are_inputs_generated: bool
+    outputs: tuple[Difference, ...]
+    divergence: Divergence | None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        inputs = [f"{name!r} {tensor}" for name, tensor in self.inputs.items()]
+        shown = ", ".join(inputs[:4]) + (", ..." if len(inputs) > 4 else "")
+        lines = [
+            f"Compared {self.subject} with {self.reference},",
+            f"on {'generated' if self.are_inputs_generated else 'your'} inputs: {shown or 'none'}",
+            *(f"  {'agrees ' if each.agrees else 'differs'} {each}" for each in self.outputs),
+        ]
+        if self.divergence:
+            lines.append(str(self.divergence))
+        return "\n".join([*lines, "Passed." if self.passed else "Failed."])
+
+
+def verify(
+    model: NetSource,
+    init_net: WeightSource | None = None,
+    inputs: Feeds | None = None,
+    *,
+    onnx_model: OnnxSource | None = None,
+    expected: Saved | None = None,
+    value_info: ValueInfo | None = None,
+    outputs: Sequence[str] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    backend: str = "onnxruntime",
+    **options: Any,
+) -> Verification:
+    """Run a net on a backend and on native kernels, and find the first operator that diverges.
+
+    Args:
+        model: A Caffe2 net, in any form that `prepare` takes. An ONNX model is compared with
+            its own import.
+        init_net: The weights, as for `prepare`.
+        inputs: The feed. Without one, valid inputs are generated from `seed`.
+        onnx_model: A conversion of the net (or the net's source), to run in its place.
+        expected: Blobs saved from Caffe2, to compare with in the place of the native run. Besides
+            the outputs, any inner blobs help to find the operator.
+        rtol: The relative tolerance; 1e-3 by default.
+        atol: The absolute tolerance; by default 5e-5 of each tensor's largest value.
+        options: The other options of `prepare`, as are `value_info`, `outputs` and `backend`.
+    """
+    tolerance, chosen = Tolerance(rtol, atol), Options(backend, **options)
+    loaded, proto = load_pair(model, init_net, onnx_model, value_info, outputs)
+    return verify_model(loaded, proto, chosen, tolerance, inputs, expected, seed)
+
+
+def verify_export(model: Model, exported: ir.Model) -> Verification:
+    return verify_model(model, ir.to_proto(exported), Options("onnxruntime"), Tolerance())
+
+
+def load_pair(
+    model: NetSource,
+    init_net: WeightSource | None,
+    onnx_model: OnnxSource | None,
+    value_info: ValueInfo | None,
+    outputs: Sequence[str] | None,
+) -> tuple[Model, onnx.ModelProto | None]:
+    """The Caffe2 model and, if there is one, the ONNX model, whose input types both then have."""
+    if not is_onnx(model):
+        proto = None if onnx_model is None else load_onnx(onnx_model)
+        declared = {**(_declared_inputs(proto) if proto else {}), **(value_info or {})}
+        return load_model(model, init_net, declared or None, outputs), proto
+    if onnx_model is not None or init_net is not None or value_info:
+        raise ModelError("the model is ONNX. Give it alone, or give the Caffe2 net first")
+    proto = with_outputs(load_onnx(model), outputs) if outputs else load_onnx(model)
+    return replace(load_imported(proto, False), declared=_declared_inputs(proto)), proto
+
+
+def verify_model(
+    model: Model,
+    proto: onnx.ModelProto | None,
+    options: Options,
+    tolerance: Tolerance,
+    inputs: Feeds | None = None,
+    expected: Saved | None = None,
+    seed: int = 0,
+) -> Verification:
+    if expected is not None and inputs is None and model.inputs:
+        raise InputError("saved outputs need the inputs that gave them. Give those too")
+    saved = None if expected is None else _saved_values(model, expected)
+    with progress.task("Verifying"):
+        feeds = _generated(model, seed) if inputs is None else _bound(model, inputs, options)
+        native, net = NetSubject(model, feeds, _NATIVE), NetSubject(model, feeds, options)
+        subject: Subject = OnnxSubject(model, feeds, options, proto) if proto else net
+        reference = native.outputs() if saved is None else saved
+        results = subject.outputs()
+        if not proto and saved is None and net.native_ops >= native.native_ops:
+            raise ModelError(
+                f"with the backend {options.backend} every operator runs natively, so there is "
+                "nothing to compare. Choose another, or give Caffe2's outputs (--expected)"
+            )
+        differences = _differences(model, results, reference, tolerance)
+        agrees, divergence = all(each.agrees for each in differences), None
+        blank = [name for name, blob in _outputs(model, reference) if _tells_nothing(blob)]
+        search = Search(model.graph, model.stored, feeds, tolerance)
+        if saved is not None and not agrees and not _agrees(model, native, saved, tolerance):
+            divergence = search.against_saved(subject, results, saved)
+        elif not agrees or (blank and saved is None):
+            divergence = search.against_native(subject, results, native)
+
+    passed = agrees and divergence is None
+    if divergence and divergence.cause == "rounding":
+        passed = agrees or tolerance == Tolerance()
+    if blank:
+        warn(f"{listed(blank)} is empty or all NaN on these inputs. Real ones would check more")
+    described = f"the {'ONNX model' if proto else 'net'} on {options.backend}"
+    if net.native_ops and options.backend != "native":
+        described += f" ({len(net.native_ops)} of {len(model.graph.nodes)} operators native)"
+    return Verification(
+        passed=passed,
+        subject=described,
+        reference="the net on native kernels" if saved is None else "the saved outputs",
+        inputs={name: str(TensorType.of(blob)) for name, blob in feeds.items()},
+        are_inputs_generated=inputs is None,
+        outputs=differences,
+        divergence=divergence,
+    )
+
+
+def _declared_inputs(proto: onnx.ModelProto) -> dict[str, Demand]:
+    weights = weight_specs(proto.graph)
+    specs = [spec_of(info) for info in proto.graph.input if info.name not in weights]
+    return {spec.name: Demand(spec.dtype, spec.shape) for spec in specs}
+
+
+def _bound(model: Model, inputs: Feeds, options: Options) -> dict[str, Blob]:
+    """The feeds as the net takes them, and as they are for the inputs that it does not read."""
+    program, blobs = PreparedNet(model, options).bind(inputs)
+    unread = {n: as_blob(n, v, None) for n, v in inputs.items()} if isinstance(inputs, dict) else {}
+    return unread | dict(zip(program.inputs, blobs))
+
+
+def _generated(model: Model, seed: int) -> dict[str, Blob]:
+    """Signed noise; or positive, where signed gives NaN, which would agree with any other NaN."""
+    usual = _IMAGE_BATCH if any(len(spec.shape or ()) > 3 for spec in model.inputs) else _BATCH
+    native, feeds = PreparedNet(model, _NATIVE), sample_feeds(model, usual, seed)
+    with suppress(InvalidError):
+        if not any(map(_has_nan, native.run(feeds))):
+            return feeds
+    for batch in (usual, 1):
+        try:
+            native.run(feeds := sample_feeds(model, batch, seed, positive=True))
+        except InvalidError as error:
+            failure = error
+        else:
+            return feeds
+    raise InputError(f"generated inputs do not suit the net: {failure}. {ASK_FOR_A_FEED}")
+
+
+def _saved_values(model: Model, expected: Saved) -> dict[str, Blob]:
+    """A saved blob holds the last value that the net wrote to it."""
+    blobs = expected if isinstance(expected, Mapping) else {model.output_names[0]: expected}
+    last_write = {blob: op.index for op in model.net.ops for blob in op.outputs}
+    values = {name: name for name in model.graph.sources if name not in last_write} | {
+        blob: value
+        for node in model.graph.nodes
+        for value, blob in zip(node.outputs, node.op.outputs)
+        if last_write.get(blob, -1) <= node.op.index and value in model.graph.used
+    }
+    values |= dict(zip(model.output_names, model.graph.outputs))
+    missing = [name for name in model.output_names if name not in blobs]
+    if len(missing) == len(model.output_names):
+        raise InputError(
+            f"the saved blobs ({listed(blobs)}) hold none of the outputs {listed(missing)}. "
+            "Save each under its blob's name, or name the outputs (--outputs)"
+        )
+    if missing:
+        warn(f"the saved blobs lack the output {listed(missing)}, so it is not checked")
+    return {values[name]: as_blob(name, blobs[name], None) for name in blobs if name in values}
+
+
+def _outputs(model: Model, values: Mapping[str, Blob]) -> list[tuple[str, Blob]]:
+    pairs = zip(model.output_names, model.graph.outputs)
+    return [(name, values[value]) for name, value in pairs if value in values]
+
+
+def _differences(
+    model: Model, results: Mapping[str, Blob], reference: Mapping[str, Blob], tolerance: Tolerance
+) -> tuple[Difference, ...]:
+    named = dict(_outputs(model, results))
+    return tuple(compare(n, named[n], blob, tolerance) for n, blob in _outputs(model, reference))
+
+
+def _agrees(model: Model, native: Subject, saved: Mapping[str, Blob], tolerance: Tolerance) -> bool:
+    """Whether the native run can stand in for Caffe2's, which did not show all of its values."""
+    try:
+        return all(each.agrees for each in _differences(model, native.outputs(), saved, tolerance))
+    except UnsupportedNetError:
+        return False
+
+
+def _has_nan(blob: Blob) -> bool:
+    return isinstance(blob, np.ndarray) and blob.dtype.kind == "f" and bool(np.isnan(blob).any())
+
+
+def _tells_nothing(blob: Blob) -> bool:
+    array = stored(blob)
+    is_empty = isinstance(array, np.ndarray) and not array.size
+    return is_empty or (_has_nan(array) and bool(np.isnan(array).all()))
