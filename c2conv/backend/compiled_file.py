@@ -14,8 +14,7 @@ from google.protobuf.message import DecodeError
 
 from c2conv import __version__
 from c2conv.backend.model import TensorSpec
-from c2conv.backend.tvm.codegen import Code
-from c2conv.backend.tvm.cpu import CPUS
+from c2conv.backend.tvm.codegen import TARGETS, Code
 from c2conv.backend.tvm.graph import Type
 from c2conv.backend.tvm.program import Location, Program, pages
 from c2conv.errors import FileError, ModelError
@@ -191,7 +190,7 @@ class _Reader:
             for end in ("inputs", "outputs")
         )
         return Program(
-            CPUS[entry["target"]],
+            TARGETS[entry["target"]],
             [Code(self._archive.read(name), *rest) for name, *rest in entry["codes"]],
             [(code, [Location(*at) for at in arguments]) for code, arguments in entry["steps"]],
             inputs,

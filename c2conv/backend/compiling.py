@@ -16,8 +16,10 @@ from c2conv.backend.partition import NATIVE, Region
 from c2conv.backend.placement import Placement, place
 from c2conv.backend.regions import export_region
 from c2conv.backend.timing import Budget
-from c2conv.backend.tvm.cpu import CPUS, host_cpu
+from c2conv.backend.tvm.codegen import TARGETS
+from c2conv.backend.tvm.cpu import Cpu, host_cpu
 from c2conv.backend.tvm.engine import TvmEngine
+from c2conv.backend.tvm.gpu.engine import GpuEngine
 from c2conv.backend.value_info import ValueInfo, parse_value_info
 from c2conv.errors import EngineError, ModelError, OperatorError, UnsupportedNetError, listed
 from c2conv.formats.files import PathLike, check_outputs
@@ -26,8 +28,6 @@ from c2conv.netdef.blobs import dtype_name
 from c2conv.netdef.dataflow import Graph
 from c2conv.ops import dims
 from c2conv.ops.types import TensorType
-
-TARGETS = ("host", *CPUS)
 
 
 def compile_model(
@@ -52,7 +52,7 @@ def compile_model(
         value_info: The inputs' types and sizes. An undeclared input has the size of its
             placeholder in the init net, or else a batch of 1.
         outputs: The blobs to return, in the place of the model's own outputs.
-        target: "host", or an instruction set: "avx512", "avx2", "sse4", "neon".
+        target: "host", an instruction set ("avx512", "avx2", "sse4", "neon"), or "cuda".
         threads: How many threads the work is cut for; this machine's cores by default.
         fallback: Whether what TVM cannot take is stored as operators, or is an error.
         keep_native: Operator types, or positions in the net, to store as operators.
@@ -71,7 +71,7 @@ def compile_model(
         if spec.dtype is not None and spec.shape is not None
     }
     placement = place(loaded.graph, types, [engine], options, defer=False)
-    _check(placement, specs, options)
+    _check(placement, options)
     results = tuple(
         TensorSpec(name, t.dtype, t.shape)
         if (t := placement.types.get(value))
@@ -92,13 +92,15 @@ def compile_model(
     return compilation
 
 
-def _engine(target: str, options: Options) -> TvmEngine:
-    if target not in TARGETS:
-        raise EngineError(f"there is no target {target!r}. Use {', '.join(TARGETS)}")
-    cpu = host_cpu() if target == "host" else CPUS[target]
-    if options.tune_seconds and cpu.missing():
-        raise EngineError(f"this machine cannot time code for {target}. Compile without tuning")
-    return TvmEngine(options.threads, cpu, budget=Budget(options.tune_seconds))
+def _engine(name: str, options: Options) -> TvmEngine | GpuEngine:
+    target = host_cpu() if name == "host" else TARGETS.get(name)
+    if target is None:
+        raise EngineError(f"there is no target {name!r}. Use host, {', '.join(TARGETS)}")
+    if options.tune_seconds and (not isinstance(target, Cpu) or target.missing()):
+        raise EngineError(f"tuning times code on this CPU, which cannot run {name}. Leave it out")
+    if isinstance(target, Cpu):
+        return TvmEngine(options.threads, target, budget=Budget(options.tune_seconds))
+    return GpuEngine()
 
 
 def _load(
@@ -143,9 +145,17 @@ def _sized(spec: TensorSpec, model: Model) -> TensorSpec:
 
 def _one_batch(spec: TensorSpec) -> TensorSpec:
     """A lone axis is more often a list of indices than a batch, so it stays open."""
-    if spec.shape is None or len(spec.shape) < 2 or isinstance(spec.shape[0], int):
+    if spec.dtype is None or spec.shape is None or len(spec.shape) < 2:
         return spec
-    return replace(spec, shape=(1, *spec.shape[1:]))
+    shape = spec.shape[0] if isinstance(spec.shape[0], int) else 1, *spec.shape[1:]
+    if not dims.is_static(shape):
+        sizes = ",".join(str(size if isinstance(size, int) else 224) for size in shape)
+        example = f"{spec.name}:{dtype_name(spec.dtype)}[{sizes}]"
+        raise ModelError(
+            f"machine code needs fixed sizes, and the input {spec.name!r} is {spec.type_text}. "
+            f"Declare it with value_info, or a flag like --input {example!r}"
+        )
+    return replace(spec, shape=shape)
 
 
 def _is_compiled(region: Region, placement: Placement) -> bool:
@@ -153,18 +163,10 @@ def _is_compiled(region: Region, placement: Placement) -> bool:
     return region.engine != NATIVE and not any(placement.types[n].quantization for n in ends)
 
 
-def _check(placement: Placement, specs: Sequence[TensorSpec], options: Options) -> None:
+def _check(placement: Placement, options: Options) -> None:
     rest = [r for r in placement.regions if not _is_compiled(r, placement)]
     if len(rest) < len(placement.regions) and (options.fallback or not rest):
         return
-    for spec in specs:
-        if spec.dtype is not None and spec.shape and not dims.is_static(spec.shape):
-            sizes = ",".join(str(size if isinstance(size, int) else 224) for size in spec.shape)
-            example = f"{spec.name}:{dtype_name(spec.dtype)}[{sizes}]"
-            raise ModelError(
-                f"machine code needs fixed sizes, and the input {spec.name!r} is {spec.type_text}. "
-                f"Declare it with value_info, or a flag like --input {example!r}"
-            )
     raise UnsupportedNetError(
         "compile any of the net" if options.fallback else "compile all of the net",
         [
@@ -176,7 +178,7 @@ def _check(placement: Placement, specs: Sequence[TensorSpec], options: Options) 
     )
 
 
-def _stages(placement: Placement, engine: TvmEngine) -> list[Stage]:
+def _stages(placement: Placement, engine: TvmEngine | GpuEngine) -> list[Stage]:
     stages, types = [], placement.types
     for compiled, group in itertools.groupby(
         placement.regions, lambda region: _is_compiled(region, placement)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from c2conv.backend.compiled_file import Compilation, Stage
+from c2conv.backend.engine import Compiled
 from c2conv.backend.feeds import Feeds, Outputs, by_name
 from c2conv.backend.model import TensorSpec
 from c2conv.backend.onnx_model import checked_feed
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedModel
 from c2conv.backend.program import Program
+from c2conv.backend.tvm.cpu import Cpu
+from c2conv.backend.tvm.gpu.driver import GpuExecutable
 from c2conv.backend.tvm.program import Executable, usable_cores
 from c2conv.errors import EngineError, InputError, listed
 from c2conv.netdef.build import make_op
@@ -58,9 +61,15 @@ class PreparedCompiled(PreparedModel):
             refuse_file_operators(node.op for node in stage.body.nodes)
             program = Program(stage.body, self.compilation.constants, options.engines(), options)
             return program.inputs, program.as_kernel
-        if options.gpu is not None:
-            raise EngineError("the model was compiled for a CPU. Use the device cpu")
-        executable = Executable(stage.body, options.threads or usable_cores())
+        executable: Compiled
+        if isinstance(stage.body.target, Cpu):
+            if options.gpu is not None:
+                raise EngineError("the model was compiled for a CPU. Use the device cpu")
+            executable = Executable(stage.body, options.threads or usable_cores())
+        elif options.gpu is None:
+            raise EngineError("the model was compiled for CUDA. Use the device cuda")
+        else:
+            executable = GpuExecutable(stage.body, options.gpu)
         return stage.inputs, lambda context, op, *inputs: executable(inputs)
 
 

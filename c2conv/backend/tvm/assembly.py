@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from c2conv import progress
-from c2conv.backend.tvm.codegen import code_for
-from c2conv.backend.tvm.lowering.nodes import Lowering
-from c2conv.backend.tvm.lowering.plan import Address
+from c2conv.backend.tvm.codegen import Target, code_for
+from c2conv.backend.tvm.lowering.plan import Address, Plan
 from c2conv.backend.tvm.program import Location, Program, pages
 
 
-def assemble(lowering: Lowering) -> Program:
-    graph, plan = lowering.graph, lowering.plan
+def assemble(plan: Plan, target: Target) -> Program:
     arena_bytes, constants = plan.place_arena(), pages(plan.place_constants())
     for buffer in plan.buffers:
         if (data := buffer.data) is not None:
-            target = constants[buffer.offset :][: data.nbytes]
-            target.view(data.dtype).reshape(data.shape)[...] = data
+            place = constants[buffer.offset :][: data.nbytes]
+            place.view(data.dtype).reshape(data.shape)[...] = data
 
     # By repr, because equality would mix up 0.0 with -0.0.
     kernels = {repr(step.kernel): step.kernel for step in plan.steps}
@@ -23,14 +21,14 @@ def assemble(lowering: Lowering) -> Program:
     codes = []
     with progress.task("Compiling kernels", len(kernels)) as advance:
         for kernel in kernels.values():
-            codes.append(code_for(kernel, lowering.cpu))
+            codes.append(code_for(kernel, target))
             advance(1)
     return Program(
-        lowering.cpu,
+        target,
         codes,
         [(numbers[repr(kernel)], [*map(_locate, arguments)]) for kernel, arguments in plan.steps],
-        [(graph.types[name], _locate(at)) for name, at in zip(graph.inputs, lowering.inputs)],
-        [(graph.types[name], _locate(at)) for name, at in zip(graph.outputs, lowering.outputs)],
+        [(kind, _locate(at)) for kind, at in plan.inputs],
+        [(kind, _locate(at)) for kind, at in plan.outputs],
         arena_bytes,
         constants,
     )

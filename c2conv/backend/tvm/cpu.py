@@ -22,6 +22,7 @@ class Cpu:
     features: tuple[str, ...]
     lanes: int
     registers: int
+    cache_bytes: int = 1 << 19  # the level 2 cache that such processors tend to have
 
     def vectors(self, channels: int) -> int:
         return -(-channels // self.lanes)
@@ -51,7 +52,7 @@ class Cpu:
 CPUS = {
     cpu.name: cpu
     for cpu in (  # the best of each architecture comes first
-        Cpu("avx512", "x86_64", "x86-64-v4", _X86_V4, lanes=16, registers=32),
+        Cpu("avx512", "x86_64", "x86-64-v4", _X86_V4, lanes=16, registers=32, cache_bytes=1 << 20),
         Cpu("avx2", "x86_64", "x86-64-v3", _X86_V3, lanes=8, registers=16),
         Cpu("sse4", "x86_64", "x86-64-v2", _X86_V2, lanes=4, registers=16),
         Cpu("neon", "aarch64", "generic", (), lanes=4, registers=32),

@@ -51,4 +51,4 @@ class TvmEngine:
         graph = read_graph(model)
         if self._budget:
             self.choices |= search(graph, self.cpu, self.threads, self._budget)
-        return assemble(Lowering(graph, self.cpu, self.threads, self.choices))
+        return assemble(Lowering(graph, self.cpu, self.threads, self.choices).plan, self.cpu)

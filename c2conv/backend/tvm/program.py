@@ -8,11 +8,12 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from c2conv.backend.tvm.codegen import SYMBOL, Code
+from c2conv.backend.tvm.codegen import SYMBOL, Code, Target
 from c2conv.backend.tvm.cpu import Cpu
 from c2conv.backend.tvm.graph import Type
 from c2conv.backend.tvm.linker import link_object
@@ -31,13 +32,26 @@ class Location(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    target: Cpu
+    target: Target
     codes: Sequence[Code]
     steps: Sequence[tuple[int, Sequence[Location]]]  # a code's number, and its arguments
     inputs: Sequence[tuple[Type, Location]]
     outputs: Sequence[tuple[Type, Location]]
     arena_bytes: int
     constants: Array  # from `pages`
+
+    @cached_property
+    def faults(self) -> list[tuple[Location, str]]:
+        """The flags to read after a run, and what each means."""
+        return [(at[0], fault) for code, at in self.steps if (fault := self.codes[code].fault)]
+
+
+def check_input(array: Array, kind: Type | Array) -> None:
+    if array.shape != kind.shape or array.dtype != kind.dtype:
+        raise InputError(
+            f"the model was compiled for {kind.dtype} {kind.shape}, "
+            f"and got {array.dtype} {array.shape}"
+        )
 
 
 def usable_cores() -> int:
@@ -78,11 +92,7 @@ class _Workspace:
 
         self.inputs = [view(*end) for end in program.inputs]
         self.outputs = [view(*end) for end in program.outputs]
-        self.faults = [
-            (view(Type((1,), "int32"), arguments[0]), program.codes[code].fault)
-            for code, arguments in program.steps
-            if program.codes[code].fault
-        ]
+        self.faults = [(view(Type((1,), "int32"), at), text) for at, text in program.faults]
         addresses = np.array(
             [bases[at.constant] + at.offset for _, arguments in program.steps for at in arguments],
             np.int64,
@@ -103,6 +113,7 @@ class Executable:
     """Runs a program. Calls that overlap each get a workspace, which is then kept."""
 
     def __init__(self, program: Program, threads: int) -> None:
+        assert isinstance(program.target, Cpu)
         program.target.require()
         self.program = program
         self._threads = min(threads, max((code.tasks for code in program.codes), default=1))
@@ -139,10 +150,6 @@ class Executable:
         except IndexError:
             workspace = self._workspace()
         for target, array in zip(workspace.inputs, inputs, strict=True):
-            if array.shape != target.shape or array.dtype != target.dtype:
-                raise InputError(
-                    f"the model was compiled for {target.dtype} {target.shape}, "
-                    f"and got {array.dtype} {array.shape}"
-                )
+            check_input(array, target)
             target[...] = array
         return workspace

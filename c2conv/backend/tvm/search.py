@@ -30,7 +30,7 @@ _FEWEST_RUNS, _MOST_RUNS = 3, 40
 class _Variant:
     def __init__(self, lowering: Lowering, threads: int) -> None:
         self._steps = lowering.convolutions.steps
-        self._executable = Executable(assemble(lowering), threads)
+        self._executable = Executable(assemble(lowering.plan, lowering.cpu), threads)
 
     def time(self, inputs: list[Array]) -> Array:
         return np.array(self._executable.time_steps(inputs))

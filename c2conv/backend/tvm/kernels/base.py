@@ -20,8 +20,11 @@ TASK_FLOATS = 8192
 
 
 class Kernel(Protocol):
-    def write(self, b: Builder) -> int:
-        """Write the code of one task, and return the number of tasks, which run in any order."""
+    def write(self, b: Any) -> int:
+        """With its target's builder, write one task's code. Return how many tasks there are.
+
+        They run in any order.
+        """
 
 
 def ceil_div(a: int, b: int) -> int:

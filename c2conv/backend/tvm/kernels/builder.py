@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from tvm import tirx
-from tvm.ir import PointerType, PrimType
+from tvm.ir import PointerType, PrimType, StringImm
 
 from c2conv.backend.tvm.cpu import Cpu
 from c2conv.backend.tvm.kernels.base import Expr
@@ -22,7 +23,7 @@ def _index(value: Expr) -> Expr:
 class Memory:
     """A flat array, read and written as scalars (`m[i]`) or as vectors (`load`, `store`)."""
 
-    def __init__(self, builder: Builder, buffer: Any) -> None:
+    def __init__(self, builder: Statements, buffer: Any) -> None:
         self._builder, self._buffer = builder, buffer
 
     def __getitem__(self, index: Expr) -> Expr:
@@ -47,49 +48,29 @@ class Memory:
         return tirx.Ramp(_index(index), _index(1), self._builder.lanes)
 
 
-class Builder:
-    """Builds `void kernel(int64 *addresses, int64 task, void *scratch)`.
-
-    TVM tells LLVM that two `Memory` objects never overlap, so what is written through one must
-    not be read through another.
-    """
+class Statements(ABC):
+    """What the builders of all targets share. `task` is the number of the piece of work to do."""
 
     tir = tirx
+    task: Expr
+    lanes = 1
 
-    def __init__(self, cpu: Cpu) -> None:
-        self.lanes, self.registers = cpu.lanes, cpu.registers
-        self.vector_type = f"float32x{cpu.lanes}"
-        self.task = tirx.Var("task", "int64")
+    def __init__(self) -> None:
         self.scratch_bytes = 0
         self.fault = ""  # what it means when the kernel raises its fault flag
-        self._parameters = [tirx.Var("addresses", "int64"), self.task, tirx.Var("scratch", "int64")]
+        self._parameters: list[Any] = []
         self._preamble: list[Any] = []
         self._blocks: list[list[Any]] = [[]]
-        self._addresses = self._memory_at(self._parameters[0], "int64")
-        self._arguments = 0
+
+    @abstractmethod
+    def argument(self, dtype: str = "float32") -> Memory:
+        """The kernel's next argument."""
 
     def function(self) -> Any:
         return tirx.PrimFunc(self._parameters, tirx.stmt_seq(*self._preamble, *self._blocks[0]))
 
     def emit(self, statement: Any) -> None:
         self._blocks[-1].append(statement)
-
-    def argument(self, dtype: str = "float32") -> Memory:
-        """The kernel's next argument."""
-        self._arguments += 1
-        return self._memory_at(self._addresses[self._arguments - 1], dtype)
-
-    def scratch(self, count: int, dtype: str = "float32") -> Memory:
-        """Memory of this thread's own."""
-        memory = self._memory_at(self._parameters[2] + self.scratch_bytes, dtype)
-        self.scratch_bytes += -(-count * PrimType(dtype).dtype.itemsize // 64) * 64
-        return memory
-
-    def local(self, count: int, dtype: str | None = None) -> Memory:
-        """Variables, vectors by default. With constant indices they live in registers."""
-        buffer = tirx.decl_buffer((count,), dtype or self.vector_type, scope="local", layout=None)
-        self._preamble.append(tirx.AllocBuffer(buffer))
-        return Memory(self, buffer)
 
     def let(self, value: Expr) -> Expr:
         """Compute a value here, once."""
@@ -124,16 +105,6 @@ class Builder:
         if condition is not False:
             self.emit(tirx.IfThenElse(condition, body, None))
 
-    def splat(self, value: Expr) -> Expr:
-        scalar = tirx.const(value, "float32") if isinstance(value, int | float) else value
-        return tirx.Broadcast(scalar, self.lanes)
-
-    def fma(self, a: Expr, b: Expr, c: Expr) -> Expr:
-        return tirx.call_llvm_pure_intrin(self.vector_type, "llvm.fmuladd", a, b, c)
-
-    def shuffle(self, a: Expr, b: Expr, lanes: Sequence[int]) -> Expr:
-        return tirx.Shuffle([a, b], [tirx.IntImm("int32", lane) for lane in lanes])
-
     def least(self, a: Expr, b: Expr) -> Expr:
         if isinstance(a, int) and isinstance(b, int):
             return min(a, b)
@@ -161,11 +132,77 @@ class Builder:
     def _close(self) -> Any:
         return tirx.stmt_seq(*self._blocks.pop() or [tirx.Evaluate(0)])
 
-    def _memory_at(self, address: Expr, dtype: str) -> Memory:
-        element = PrimType(dtype)
+    def _allocate(self, count: int, dtype: str, scope: str) -> Memory:
+        buffer = tirx.decl_buffer((count,), dtype, scope=scope, layout=None)
+        self._preamble.append(tirx.AllocBuffer(buffer))
+        return Memory(self, buffer)
+
+    def _memory(self, pointer: Expr, dtype: str) -> Memory:
+        alignment = PrimType(dtype).dtype.itemsize
         buffer = tirx.decl_buffer(
-            (_index(_UNBOUNDED),), dtype, layout=None, data_alignment=element.dtype.itemsize
+            (_index(_UNBOUNDED),), dtype, layout=None, data_alignment=alignment
         )
-        pointer = tirx.reinterpret(PointerType(element, "global"), address)
         self._preamble.append(tirx.DeclBuffer(buffer, data=pointer))
         return Memory(self, buffer)
+
+
+class Builder(Statements):
+    """Builds `int kernel(int64 *addresses, int64 task, void *scratch)`.
+
+    TVM tells LLVM that two `Memory` objects never overlap, so what is written through one must
+    not be read through another.
+    """
+
+    def __init__(self, cpu: Cpu) -> None:
+        super().__init__()
+        self.lanes, self.registers = cpu.lanes, cpu.registers
+        self.vector_type = f"float32x{cpu.lanes}"
+        self.task = tirx.Var("task", "int64")
+        self._parameters = [tirx.Var("addresses", "int64"), self.task, tirx.Var("scratch", "int64")]
+        self._addresses = self._memory_at(self._parameters[0], "int64")
+        self._arguments = 0
+
+    def function(self) -> Any:
+        """TVM keeps code `apart` only in a function with a status and no aliases."""
+        body = tirx.stmt_seq(*self._preamble, *self._blocks[0], tirx.Return(tirx.const(0, "int32")))
+        return tirx.PrimFunc(self._parameters, body, PrimType("int32")).with_attr(
+            "tirx.noalias", True
+        )
+
+    def argument(self, dtype: str = "float32") -> Memory:
+        self._arguments += 1
+        return self._memory_at(self._addresses[self._arguments - 1], dtype)
+
+    def scratch(self, count: int, dtype: str = "float32") -> Memory:
+        """Memory of this thread's own."""
+        memory = self._memory_at(self._parameters[2] + self.scratch_bytes, dtype)
+        self.scratch_bytes += -(-count * PrimType(dtype).dtype.itemsize // 64) * 64
+        return memory
+
+    def local(self, count: int, dtype: str | None = None) -> Memory:
+        """Variables, vectors by default. With constant indices they live in registers."""
+        return self._allocate(count, dtype or self.vector_type, "local")
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """Make this a function of its own, so that no outer value takes its registers."""
+        outer, self._preamble = self._preamble, []
+        self._blocks.append([])
+        yield
+        body, self._preamble = tirx.stmt_seq(*self._preamble, self._close()), outer
+        self.emit(tirx.AttrStmt(0, "compute_scope", StringImm("part"), body))
+        self.let(tirx.const(0, "int32"))  # or else TVM gives the next branch that one's debug scope
+
+    def splat(self, value: Expr) -> Expr:
+        scalar = tirx.const(value, "float32") if isinstance(value, int | float) else value
+        return tirx.Broadcast(scalar, self.lanes)
+
+    def fma(self, a: Expr, b: Expr, c: Expr) -> Expr:
+        return tirx.call_llvm_pure_intrin(self.vector_type, "llvm.fmuladd", a, b, c)
+
+    def shuffle(self, a: Expr, b: Expr, lanes: Sequence[int]) -> Expr:
+        return tirx.Shuffle([a, b], [tirx.IntImm("int32", lane) for lane in lanes])
+
+    def _memory_at(self, address: Expr, dtype: str) -> Memory:
+        pointer = tirx.reinterpret(PointerType(PrimType(dtype), "global"), address)
+        return self._memory(pointer, dtype)

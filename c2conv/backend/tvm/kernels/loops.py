@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from c2conv.backend.tvm.graph import Type
 from c2conv.backend.tvm.kernels.base import Expr
-from c2conv.backend.tvm.operators import Call, Site, Tensor
+from c2conv.backend.tvm.operators import Call, Emitter, Site, Tensor
 from c2conv.backend.tvm.operators.registry import Element, Index, ravel
 
 if TYPE_CHECKING:
-    from c2conv.backend.tvm.kernels.builder import Builder
+    from c2conv.backend.tvm.kernels.builder import Builder, Memory, Statements
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,15 @@ class Loops:
     rest: tuple[tuple[int, Call], ...] = ()
 
     def write(self, b: Builder) -> int:
-        emitter = _Emitter(b)
+        emitter = _SerialEmitter(b)
+        for result in self.results(emitter):
+            store = emitter.output(result)
+            if 0 not in result.shape:
+                with emitter.nest(result.shape) as i:
+                    store(i)
+        return 1
+
+    def results(self, emitter: LoopEmitter) -> list[Tensor]:
         operands = [emitter.argument(kind) for kind in self.first.inputs if kind]
         results = Site(self.first, operands, emitter).results()
         for fed, call in self.rest:
@@ -38,34 +46,53 @@ class Loops:
                 for i, kind in enumerate(kinds)
             ]
             results = Site(call, operands, emitter).results()
-        for result in results:
-            emitter.store(result)
-        return 1
+        return results
 
 
-class _Emitter:
-    def __init__(self, b: Builder) -> None:
-        self._b, self.tir = b, b.tir
-        self._fault = b.argument("int32")
+class LoopEmitter(Emitter):
+    """Gives rules their operands from a kernel's arguments."""
+
+    def __init__(self, b: Statements) -> None:
+        self._b, self.tir, self.let = b, b.tir, b.let
+        self.count = 0  # of the arguments so far
+        self.operands: list[Tensor] = []
+        self._fault = self.memory("int32")
+
+    def memory(self, dtype: str) -> Memory:
+        self.count += 1
+        return self._b.argument("uint8" if dtype == "bool" else dtype)
 
     def argument(self, kind: Type) -> Tensor:
-        if kind.dtype == "bool":
-            raw = self.argument(Type(kind.shape, "uint8"))
-            return Tensor(*kind, lambda i: self.tir.NE(raw[i], self.tir.const(0, "uint8")))
-        memory = self._b.argument(kind.dtype)
-        return Tensor(*kind, lambda i: memory[ravel(i, kind.shape)])
+        memory = self.memory(kind.dtype)
+
+        def element(i: Index) -> Expr:
+            value = memory[ravel(i, kind.shape)]
+            return self.tir.NE(value, self.tir.const(0, "uint8")) if kind.dtype == "bool" else value
+
+        self.operands.append(Tensor(*kind, element))
+        return self.operands[-1]
 
     def once(self, tensor: Tensor) -> Tensor:
-        return Tensor(tensor.shape, tensor.dtype, lambda i: self._b.let(tensor[i]))
+        return Tensor(tensor.shape, tensor.dtype, lambda i: self.let(tensor[i]))
 
-    def store(self, tensor: Tensor) -> None:
-        stored = "uint8" if tensor.dtype == "bool" else tensor.dtype
-        memory = self._b.argument(stored)
-        if 0 not in tensor.shape:
-            with self._nest(tensor.shape) as i:
-                value = tensor[i]
-                value = self.tir.Cast(stored, value) if tensor.dtype == "bool" else value
-                memory[ravel(i, tensor.shape)] = value
+    def output(self, tensor: Tensor) -> Callable[[Index], None]:
+        """What stores one element of a result."""
+        memory = self.memory(tensor.dtype)
+
+        def store(i: Index) -> None:
+            value = self.tir.Cast("uint8", tensor[i]) if tensor.dtype == "bool" else tensor[i]
+            memory[ravel(i, tensor.shape)] = value
+
+        return store
+
+    def forbid(self, flag: Expr, message: str) -> None:
+        self._b.fault = message
+        self._fault[0] = flag
+
+
+class _SerialEmitter(LoopEmitter):
+    own_functions = frozenset({"exp", "log", "tanh"})
+    _b: Builder
 
     def reduce(
         self,
@@ -80,25 +107,21 @@ class _Emitter:
         totals = b.scratch(prod(shape), dtype)
         if innermost or prod(shape[-1:]) == 1:
             total = b.local(1, dtype)
-            with self._nest(shape) as i:
+            with self.nest(shape) as i:
                 total[0] = start
-                with self._nest(extents) as k:
+                with self.nest(extents) as k:
                     total[0] = join(b.let(term(i, k)), total[0])
                 totals[ravel(i, shape)] = total[0]
         else:  # the last axis goes inside the sum, where LLVM can vectorize it
-            with self._nest(shape[:-1]) as outer:
+            with self.nest(shape[:-1]) as outer:
                 with b.loop(shape[-1]) as last:
                     totals[ravel([*outer, last], shape)] = start
-                with self._nest(extents) as k, b.loop(shape[-1]) as last:
+                with self.nest(extents) as k, b.loop(shape[-1]) as last:
                     at = ravel([*outer, last], shape)
                     totals[at] = join(b.let(term([*outer, last], k)), totals[at])
         return lambda i: totals[ravel(i, shape)]
 
-    def forbid(self, flag: Expr, message: str) -> None:
-        self._b.fault = message
-        self._fault[0] = flag
-
     @contextmanager
-    def _nest(self, extents: Sequence[int]) -> Iterator[Index]:
+    def nest(self, extents: Sequence[int]) -> Iterator[Index]:
         with ExitStack() as stack:
             yield [stack.enter_context(self._b.loop(extent)) for extent in extents]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from c2conv.backend.tvm.kernels.builder import Builder, Memory
 
 
-def _copy(
+def copy_floats(
     b: Builder, target: Memory, to: Expr, source: Memory | None, at: Expr, count: int
 ) -> None:
     """Copy exactly `count` floats, or zeros."""
@@ -50,17 +50,19 @@ class Pad:
             inside = b.tir.all(row >= top, row < top + height) if top or bottom else True
             if top or bottom:
                 with b.when(b.tir.Not(inside)):
-                    _copy(b, result, to, None, 0, length)
+                    copy_floats(b, result, to, None, 0, length)
             with b.when(inside):
                 at = b.let((image * height + row - top) * (width * self.source_pitch))
-                _copy(b, result, to, None, 0, left * pitch)
+                copy_floats(b, result, to, None, 0, left * pitch)
                 if self.channels == self.source_pitch == pitch:
-                    _copy(b, result, to + left * pitch, source, at, width * pitch)
+                    copy_floats(b, result, to + left * pitch, source, at, width * pitch)
                 else:
                     with b.loop(width) as x:
                         start = at + x * self.source_pitch
-                        _copy(b, result, to + (left + x) * pitch, source, start, self.channels)
-                _copy(b, result, to + (left + width) * pitch, None, 0, right * pitch)
+                        copy_floats(
+                            b, result, to + (left + x) * pitch, source, start, self.channels
+                        )
+                copy_floats(b, result, to + (left + width) * pitch, None, 0, right * pitch)
         return tasks
 
 

@@ -215,7 +215,7 @@ class Winograd:
         with b.loop(*share(b, group, self.groups, panels)) as panel:
             channel = b.let(panel * (self.columns * b.lanes))
             for columns in panel_widths(b, panel, self.vectors, self.columns):
-                with b.loop(tiling.points) as point, b.loop(start, stop) as batch:
+                with b.apart(), b.loop(tiling.points) as point, b.loop(start, stop) as batch:
                     at = b.let(point * plane + (batch * rows - origin) * tiling.pitch)
                     offsets = [at + i * tiling.pitch for i in range(rows)]
                     own = (channel * tiling.points + point * (columns * b.lanes)) * tiling.channels

@@ -13,6 +13,7 @@ from c2conv.backend.tvm.kernels.base import Pair, ceil_div
 from c2conv.backend.tvm.kernels.direct import Direct, MatrixVector
 from c2conv.backend.tvm.kernels.movement import Pad
 from c2conv.backend.tvm.kernels.product import pack_panels
+from c2conv.backend.tvm.kernels.strides import Fold, Unfold
 from c2conv.backend.tvm.kernels.winograd import Tiling, Winograd, WinogradInput, transform_weights
 from c2conv.backend.tvm.lowering.fusion import Operands
 from c2conv.backend.tvm.lowering.plan import Address
@@ -73,6 +74,10 @@ class Convolutions:
         layer, start = self._layer(weights, windows, result), len(self._plan.steps)
         schedule = self._schedule(layer)
         if schedule.tile:
+            if layer.strides != (1, 1):
+                source, weights, windows = self._folded(
+                    source, source.pitch, weights, windows, layer
+                )
             self._winograd(source, weights, windows, result, finish, schedule, schedule.tile)
         else:
             if any(windows.pads):
@@ -106,6 +111,12 @@ class Convolutions:
     ) -> None:
         """Read a plain input where it lies: with few channels, an image would be mostly gaps."""
         layer, start = self._layer(weights, windows, result), len(self._plan.steps)
+        if (schedule := self._schedule(layer)).tile:
+            image = Image(source, result.count, size, layer.channels, 0)
+            folded = self._folded(image, None, weights, windows, layer)
+            self._winograd(*folded, result, finish, schedule, schedule.tile)
+            self._record(layer, start)
+            return
         planes = Image(source, result.count * layer.channels, size, 1, 1)
         if any(windows.pads):
             planes = self._padded(planes, windows)
@@ -117,8 +128,54 @@ class Convolutions:
         ]
         strides = layer.channels * plane, layer.strides[0] * row, layer.strides[1]
         packed = weights.transpose(1, 2, 3, 0)
-        self._direct(planes.address, strides, loops, packed, result, finish, self._schedule(layer))
+        self._direct(planes.address, strides, loops, packed, result, finish, schedule)
         self._record(layer, start)
+
+    def transposed(
+        self, source: Image, weights: Array, windows: Windows, result: Image, finish: Operands
+    ) -> None:
+        """One convolution gives all the pixels of each cell of the result, as its channels."""
+        cell, pads = (windows.strides[0], windows.strides[1]), (windows.pads[0], windows.pads[1])
+        cells = _in_cells(weights, cell)[:, :, ::-1, :, ::-1].transpose(3, 5, 1, 0, 2, 4)
+        weights, taps = cells.reshape(-1, *cells.shape[3:]), cells.shape[4:]
+        rows, columns = (ceil_div(n + pad, step) for n, pad, step in zip(result.size, pads, cell))
+        ends = max(rows - source.size[0], 0), max(columns - source.size[1], 0)
+        folded = self._values.temporary(source.count, (rows, columns), len(weights))
+        windows = Windows(taps, (1, 1), (1, 1), (taps[0] - 1, taps[1] - 1, *ends))
+        self.dense(source, weights, windows, folded, Operands((), []))
+        kernel = Unfold(
+            source.count,
+            folded.size,
+            result.size,
+            pads,
+            cell,
+            result.channels,
+            folded.pitch,
+            result.pitch,
+            finish.stages,
+        )
+        self._plan.call(kernel, folded.address, result.address, *finish.addresses)
+
+    def _folded(
+        self, source: Image, pitch: int | None, weights: Array, windows: Windows, layer: Layer
+    ) -> tuple[Image, Array, Windows]:
+        """The same convolution, with a stride of 1."""
+        taps, channels = layer.folded.taps, layer.folded.channels
+        size = layer.size[0] + taps[0] - 1, layer.size[1] + taps[1] - 1
+        image = self._values.temporary(source.count, size, channels)
+        kernel = Fold(
+            source.count,
+            source.size,
+            size,
+            (windows.pads[0], windows.pads[1]),
+            layer.strides,
+            source.channels,
+            pitch,
+            image.pitch,
+        )
+        self._plan.call(kernel, source.address, image.address)
+        cells = _in_cells(weights, layer.strides).transpose(0, 3, 5, 1, 2, 4)
+        return image, cells.reshape(-1, channels, *taps), Windows.of({}, taps)
 
     def _layer(self, weights: Array, windows: Windows, result: Image) -> Layer:
         taps, strides, dilations = ((a, b) for a, b in windows[:3])
@@ -219,6 +276,13 @@ class Convolutions:
         packed = self._plan.constant(pack_panels(weights.T, vectors // tasks, self._cpu.lanes))
         kernel = MatrixVector(source.channels, vectors // tasks, tasks, finish.stages)
         self._plan.call(kernel, source.address, result.address, packed, *finish.addresses)
+
+
+def _in_cells(weights: Array, cell: Pair) -> Array:
+    """Split each axis of taps in cells and places in a cell, with zeros to fill the last."""
+    rest = [(0, -taps % size) for taps, size in zip(weights.shape[2:], cell)]
+    whole = np.pad(weights, [(0, 0), (0, 0), *rest])
+    return whole.reshape(*whole.shape[:2], -1, cell[0], whole.shape[3] // cell[1], cell[1])
 
 
 def _merged(loops: list[Pair]) -> list[Pair]:

@@ -12,20 +12,18 @@ from c2conv.backend.tvm.cpu import Cpu
 from c2conv.backend.tvm.graph import VIEWS, Graph, Node, Windows
 from c2conv.backend.tvm.kernels.base import ceil_div
 from c2conv.backend.tvm.kernels.epilogue import Pointwise
-from c2conv.backend.tvm.kernels.loops import Loops
 from c2conv.backend.tvm.kernels.normalize import InstanceNorm, LocalResponse
 from c2conv.backend.tvm.kernels.product import pack_panels
 from c2conv.backend.tvm.kernels.window import WIDEST, Window, WindowKind
+from c2conv.backend.tvm.lowering.chains import chain_from
 from c2conv.backend.tvm.lowering.convolution import Convolutions
 from c2conv.backend.tvm.lowering.fusion import Operands, Tail, Term, follow, per_channel, terms_of
 from c2conv.backend.tvm.lowering.values import Image, Values, geometry
-from c2conv.backend.tvm.operators import RULES, Call
 from c2conv.netdef.blobs import Array
 
 _POINTWISE = Windows((1, 1), (1, 1), (1, 1), (0, 0, 0, 0))
 _MOST_PLANAR_CHANNELS = 8
 _MOST_PICKED_CHANNELS = 4096
-_LONGEST_CHAIN = 32
 
 
 def _planar_windows(node: Node, taps: tuple[int, ...]) -> Windows:
@@ -44,13 +42,13 @@ class Lowering:
         self._done: set[Node] = set()
         self.plan = values.plan
         self.convolutions = Convolutions(values, threads, choices)
-        self.inputs = [self.plan.allocate(graph.types[name].bytes) for name in graph.inputs]
-        values.plains.update(zip(graph.inputs, self.inputs))
+        values.plains = {name: self.plan.add_input(graph.types[name]) for name in graph.inputs}
 
         schedulers: dict[str, Callable[[Node], bool]] = {
             "AveragePool": self._pool,
             "Concat": self._concat,
             "Conv": self._conv,
+            "ConvTranspose": self._conv_transpose,
             "Gather": self._gather,
             "Gemm": self._product,
             "GlobalAveragePool": self._pool,
@@ -74,11 +72,8 @@ class Lowering:
                 ):
                     self._loops(node)
 
-        self.outputs = [values.plain(name) for name in graph.outputs]
-        for address in self.inputs:
-            self.plan.use(address, -1)
-        for address in self.outputs:
-            self.plan.use(address, len(self.plan.steps))
+        for name in graph.outputs:
+            self.plan.add_output(graph.types[name], values.plain(name))
 
     def _tail(self, node: Node, terms: list[Term] | None = None) -> Tail:
         tail = follow(self._values, node.outputs[0], terms or [])
@@ -106,32 +101,15 @@ class Lowering:
             values.plains[result] = values.plain(source)
 
     def _loops(self, node: Node) -> None:
-        graph, first = self.graph, Call.of(node, self.graph)
-        operands, rest = first.operands(node), []
-        while len(node.outputs) == 1 and (reader := graph.only_reader(node.outputs[0])):
-            result = node.outputs[0]
-            others = [name for name in reader.inputs if name and name != result]
-            if not (
-                len(rest) < _LONGEST_CHAIN
-                and reader.op in RULES
-                and RULES[reader.op].elementwise
-                and graph.types[reader.outputs[0]].shape == graph.types[result].shape
-                and all(name in graph.constants or self._values.is_ready(name) for name in others)
-            ):
-                break
-            node, call = reader, Call.of(reader, graph)
-            rest.append((call.operands(node).index(result), call))
-            operands += others
-            self._done.add(node)
-        sources = [self._values.plain(name) for name in operands]
+        values, types = self._values, self.graph.types
+        kernel, nodes, operands = chain_from(self.graph, node, values.is_ready)
+        self._done.update(nodes)
+        sources = [values.plain(name) for name in operands]
         results = {
-            name: self.plan.allocate(graph.types[name].bytes) for name in node.outputs if name
+            name: self.plan.allocate(types[name].bytes) for name in nodes[-1].outputs if name
         }
-        self._values.plains.update(results)
-        # The fault flag lives from the start to the end, like an input that is also an output.
-        fault = self.plan.allocate(4)
-        self.plan.call(Loops(first, tuple(rest)), fault, *sources, *results.values())
-        self.plan.use(fault, 1 << 62)
+        values.plains.update(results)
+        self.plan.call(kernel, self.plan.fault_flag(), *sources, *results.values())
 
     def _pointwise(self, node: Node) -> bool:
         values = self._values
@@ -172,6 +150,20 @@ class Lowering:
             self.convolutions.grouped(
                 source, weights, windows, groups, values.create(tail.output), finish
             )
+        return True
+
+    def _conv_transpose(self, node: Node) -> bool:
+        values, constants, name = self._values, self.graph.constants, node.inputs[0]
+        if not (values.can_be_image(name) and self._has_constant_operands(node)):
+            return False
+        weights = constants[node.inputs[1]]
+        windows = _planar_windows(node, weights.shape[2:])
+        if node.attributes.get("group", 1) != 1 or windows.dilations != (1, 1):
+            return False
+        tail = self._tail(node, [("add", constants[node.inputs[2]])] if node.input(2) else [])
+        source, finish = values.image(name), tail.epilogue(values)
+        weights = weights.reshape(*weights.shape[:2], *windows.taps)
+        self.convolutions.transposed(source, weights, windows, values.create(tail.output), finish)
         return True
 
     def _product(self, node: Node) -> bool:

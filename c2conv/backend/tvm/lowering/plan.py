@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from c2conv.backend.tvm.graph import Type
 from c2conv.backend.tvm.kernels.base import Kernel
 from c2conv.netdef.blobs import Array
 
 ALIGNMENT = 64
+_END = 1 << 62
 
 
 @dataclass(eq=False)
@@ -39,6 +41,24 @@ class Step(NamedTuple):
 class Plan:
     steps: list[Step] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
+    inputs: list[tuple[Type, Address]] = field(default_factory=list)
+    outputs: list[tuple[Type, Address]] = field(default_factory=list)
+
+    def add_input(self, kind: Type) -> Address:
+        address = self.allocate(kind.bytes)
+        self.use(address, -1)
+        self.inputs.append((kind, address))
+        return address
+
+    def add_output(self, kind: Type, address: Address) -> None:
+        self.use(address, _END)
+        self.outputs.append((kind, address))
+
+    def fault_flag(self) -> Address:
+        """It is read after the last step."""
+        address = self.allocate(4)
+        self.use(address, _END)
+        return address
 
     def allocate(self, size: int) -> Address:
         self.buffers.append(Buffer(-(-size // ALIGNMENT) * ALIGNMENT))

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from c2conv.backend.tvm.cpu import Cpu
 from c2conv.backend.tvm.kernels.base import Pair, ceil_div
 from c2conv.backend.tvm.kernels.winograd import MOST_POINTS
 
-_L2_BYTES = 1 << 20
 _L3_BYTES = 6 << 20  # what one layer can count on
-_MEMORY_BYTES_PER_CYCLE = 5
-_FEWEST_WINOGRAD_CHANNELS = 16
+_MEMORY_BYTES_PER_CYCLE = 4
+_TRANSFORM_CYCLES = 9  # for one vector at one point
+_FEWEST_WINOGRAD_CHANNELS = 12
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,13 @@ class Layer:
     @property
     def pixels(self) -> int:
         return self.images * self.size[0] * self.size[1]
+
+    @property
+    def folded(self) -> Layer:
+        """With each cell of a stride's pixels as one pixel."""
+        (down, across), (tall, wide) = self.strides, self.taps
+        taps = ceil_div(tall, down), ceil_div(wide, across)
+        return replace(self, channels=self.channels * down * across, taps=taps, strides=(1, 1))
 
 
 class Schedule(NamedTuple):
@@ -68,7 +75,7 @@ def _register_tiles(
     """Cycles for one step of the sum over all `count` rows, with each tile that fits."""
 
     def cycles(rows: int, columns: int) -> float:
-        return max(rows * columns, 0.75 * rows + 2 * columns, 6) + 0.25 * rows + 0.2 * columns
+        return max(rows * columns, 1.25 * rows + 1.5 * columns, 8) + 0.25 * rows + 0.2 * columns
 
     for columns in range(1, min(vectors, 6) + 1):
         most = min((cpu.registers - 1 - columns) // columns, 8 if scattered else 14, count)
@@ -105,13 +112,13 @@ def _direct(layer: Layer, cpu: Cpu, threads: int) -> Iterator[tuple[float, Sched
     for step, rows, columns in _register_tiles(layer.pixels, vectors, cpu, scattered):
         tiles, panels = ceil_div(layer.pixels, rows), ceil_div(vectors, columns)
         # A block's pixels stay in the cache while all panels pass over them.
-        block_bytes = _L2_BYTES // (16 if weight_bytes < _L2_BYTES // 4 else 2)
+        block_bytes = cpu.cache_bytes // (16 if weight_bytes < cpu.cache_bytes // 4 else 2)
         touched = source_bytes + (
-            4 * layer.pixels * layer.outputs if weight_bytes < _L2_BYTES // 4 else 0
+            4 * layer.pixels * layer.outputs if weight_bytes < cpu.cache_bytes // 4 else 0
         )
         blocks = min(tiles, ceil_div(touched, block_bytes))
         cycles = step * (depth + 6) + 12 * tiles * panels
-        if 4 * depth * columns * cpu.lanes > _L2_BYTES // 3:
+        if 4 * depth * columns * cpu.lanes > cpu.cache_bytes // 3:
             cycles *= 1.05
         cycles = _with_memory(cycles, weight_bytes)
         shares = _shares(blocks, tiles, panels, threads, weight_bytes > source_bytes)
@@ -124,9 +131,10 @@ def _with_memory(cycles: float, weight_bytes: int) -> float:
 
 
 def _winograd(layer: Layer, cpu: Cpu, threads: int) -> Iterator[tuple[float, Schedule]]:
+    is_strided, layer = layer.strides != (1, 1), layer.folded
+    folding = is_strided * layer.pixels * (24 + layer.channels // 2)
     if (
-        layer.strides != (1, 1)
-        or layer.dilations != (1, 1)
+        layer.dilations != (1, 1)
         or min(layer.taps) < 2
         or min(layer.channels, layer.outputs) < _FEWEST_WINOGRAD_CHANNELS
     ):
@@ -136,15 +144,20 @@ def _winograd(layer: Layer, cpu: Cpu, threads: int) -> Iterator[tuple[float, Sch
         points = (tile[0] + layer.taps[0] - 1) * (tile[1] + layer.taps[1] - 1)
         count = layer.images * ceil_div(layer.size[0], tile[0]) * ceil_div(layer.size[1], tile[1])
         weight_bytes = 4 * points * layer.channels * layer.outputs
-        transforms = count * points * (7 * cpu.vectors(layer.channels) + 7 * vectors)
+        transforms = count * points * _TRANSFORM_CYCLES * (cpu.vectors(layer.channels) + vectors)
         for step, rows, columns in _register_tiles(count, vectors, cpu, False):
             batches, panels = ceil_div(count, rows), ceil_div(vectors, columns)
             tile_bytes = 4 * points * (layer.channels + columns * cpu.lanes)
             # Each block reads all the weights, so it must be large where they come from afar.
-            fewest = 64 if weight_bytes > _L3_BYTES else 18 if weight_bytes > _L2_BYTES // 2 else 1
-            each = max(fewest, _L2_BYTES // 3 // tile_bytes, rows)
+            fewest = (
+                64 if weight_bytes > _L3_BYTES else 18 if weight_bytes > cpu.cache_bytes // 2 else 1
+            )
+            each = max(fewest, cpu.cache_bytes // 3 // tile_bytes, rows)
             blocks = min(batches, max(1, round(count / each)))
             passes = blocks if weight_bytes > _L3_BYTES else 1
             cycles = _with_memory(points * step * (layer.channels + 3), passes * weight_bytes)
-            shares = _shares(blocks, batches, panels, threads, weight_bytes > _L2_BYTES // 2)
-            yield cycles + transforms, Schedule((tile[0], tile[1]), rows, columns, *shares)
+            shares = _shares(blocks, batches, panels, threads, weight_bytes > cpu.cache_bytes // 2)
+            yield (
+                cycles + transforms + folding,
+                Schedule((tile[0], tile[1]), rows, columns, *shares),
+            )

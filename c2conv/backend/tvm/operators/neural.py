@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from c2conv.backend.tvm.graph import Windows
 from c2conv.backend.tvm.kernels.base import Expr
 from c2conv.backend.tvm.operators.registry import (
@@ -10,6 +12,8 @@ from c2conv.backend.tvm.operators.registry import (
     Element,
     Index,
     Site,
+    Tensor,
+    guarded,
     replaced,
     rule,
 )
@@ -27,6 +31,13 @@ def _inside(at: Index, extents: tuple[int, ...]) -> list[Expr]:
     return [test for k, extent in zip(at, extents) for test in (k >= 0, k < extent)]
 
 
+def convolved(tir: Any, x: Tensor, windows: Windows, i: Index, channel: Expr, tap: Index) -> Expr:
+    """What a tap of the output i meets, which is 0 in the padding."""
+    at = _slide(windows, i, tap)
+    tests = _inside(at, x.shape[2:]) if any(windows.pads) else []
+    return guarded(tir, tests, x[[i[0], channel, *at]], tir.const(0, x.dtype))
+
+
 def _with_bias(s: Site, total: Element) -> Element:
     bias = s.optional(2)
     return (lambda i: total(i) + bias[i[1:2]]) if bias else total
@@ -41,10 +52,8 @@ def _conv(s: Site) -> Element:
     )
 
     def term(i: Index, k: Index) -> Expr:
-        at = _slide(windows, i, k[1:])
-        value = x[[i[0], i[1] // each * weights.shape[1] + k[0], *at]]
-        tests = _inside(at, x.shape[2:]) if any(windows.pads) else []
-        return s.where(tests, value, s.number(0)) * weights[[i[1], *k]]
+        channel = i[1] // each * weights.shape[1] + k[0]
+        return convolved(s.tir, x, windows, i, channel, k[1:]) * weights[[i[1], *k]]
 
     return _with_bias(s, s.reduce("sum", s.shape, weights.shape[1:], term).element)
 
@@ -114,7 +123,9 @@ def _lrn(s: Site) -> Element:
     )
 
 
-@rule("BatchNormalization", dtypes=FLOATS, since=9, choices={"training_mode": (0,)})
+@rule(
+    "BatchNormalization", dtypes=FLOATS, since=9, choices={"training_mode": (0,)}, elementwise=True
+)
 def _batch_norm(s: Site) -> Element:
     x, *vectors = s.operands
 

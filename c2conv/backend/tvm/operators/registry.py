@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NoReturn, Protocol, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
 from c2conv.backend.tvm.graph import Graph, Node, Type
 from c2conv.backend.tvm.kernels.base import Expr
+from c2conv.backend.tvm.operators.functions import Functions
 from c2conv.errors import EngineError
 
 FLOATS = frozenset({"float32", "float64"})
@@ -36,11 +38,14 @@ class Tensor:
         return self[[i if extent != 1 else 0 for i, extent in zip(own, self.shape)]]
 
 
-class Emitter(Protocol):
+class Emitter(ABC):
     """A target's way to run the loops that a rule asks for."""
 
     tir: Any
+    let: Callable[[Expr], Expr]
+    own_functions: frozenset[str]  # to take from `Functions`, and not from C's library
 
+    @abstractmethod
     def reduce(
         self,
         shape: tuple[int, ...],
@@ -51,6 +56,7 @@ class Emitter(Protocol):
         innermost: bool,
     ) -> Element: ...
 
+    @abstractmethod
     def forbid(self, flag: Expr, message: str) -> None:
         """Fail the run where the flag, an int32, is not 0."""
 
@@ -122,16 +128,14 @@ class Site:
         return value if str(value.ty.dtype) == dtype else self.tir.Cast(dtype, value)
 
     def math(self, name: str, *values: Expr) -> Expr:
-        """A function of C's library, which is more exact than what TVM expands to."""
+        """By its name in C's library. What TVM expands these to is less exact."""
         dtype = str(values[0].ty.dtype)
+        if dtype == "float32" and name in self._emitter.own_functions:
+            return getattr(Functions(self.tir, self._emitter.let), name)(*values)
         return self.tir.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *values)
 
     def where(self, conditions: Sequence[Expr], value: Expr, otherwise: Expr) -> Expr:
-        """Unlike a Select, this reads `value` only where all conditions hold."""
-        if any(condition is False for condition in conditions):
-            return otherwise
-        unknown = [condition for condition in conditions if condition is not True]
-        return self.tir.if_then_else(self.tir.all(*unknown), value, otherwise) if unknown else value
+        return guarded(self.tir, conditions, value, otherwise)
 
     def equal(self, a: Expr, b: Expr) -> Expr:
         if isinstance(a, int):
@@ -217,6 +221,14 @@ def rule(
         return write
 
     return register
+
+
+def guarded(tir: Any, conditions: Sequence[Expr], value: Expr, otherwise: Expr) -> Expr:
+    """Unlike a Select, this reads `value` only where all conditions hold."""
+    if any(condition is False for condition in conditions):
+        return otherwise
+    unknown = [condition for condition in conditions if condition is not True]
+    return tir.if_then_else(tir.all(*unknown), value, otherwise) if unknown else value
 
 
 def ravel(index: Sequence[Expr], shape: Sequence[int]) -> Expr:
