@@ -1,8 +1,28 @@
+import gc
 import os
 
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_folder(tmp_path_factory):
+    os.environ["C2CONV_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch, tmp_path):
+    from c2conv.backend.tvm import codegen
+    from c2conv.backend.tvm.gpu import driver
+    from tests.support.fake_gpu import FakeGpu
+
+    gpu = FakeGpu()
+    monkeypatch.setenv("C2CONV_CACHE", str(tmp_path / "fake"))
+    monkeypatch.setattr(codegen, "_for_gpu", gpu.build)
+    monkeypatch.setattr(driver, "library", lambda: gpu)
+    yield gpu
+    gc.collect()  # so that nothing is left to be released through the real driver
 
 
 @pytest.fixture
