@@ -21,7 +21,7 @@ from c2conv.netdef.net import Net, Op
 from c2conv.netdef.schema import NetDef
 from c2conv.ops.inference import closed
 from c2conv.ops.onnxifi import frozen_blobs
-from c2conv.ops.roles import find_placeholders
+from c2conv.ops.roles import find_placeholders, stored_image_sizes
 from c2conv.runtime.registry import has_effect
 
 WeightSource: TypeAlias = NetSource | Mapping[str, Blob]
@@ -112,6 +112,11 @@ def load_model(
     if untrained:
         reasons |= saved_feeds(graph, untrained.intersection(weights.blobs), reasons)
     reasons |= find_placeholders(graph, weights.blobs, reasons, guess=value_info is None)
+    for name, reason in stored_image_sizes(graph, weights.blobs).items():
+        if not declared:
+            reasons.setdefault(name, reason)
+        elif name not in reasons:
+            warn(f"{name!r} keeps its stored value, though {reason}. Declare it as an input too")
     order = dict.fromkeys([*predict.external_inputs, *free, *graph.sources, *declared])
     return Model(
         net=predict,

@@ -97,7 +97,9 @@ def _demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
     return [rois, Demand(FLOAT32, (None, None)), IM_INFO]
 
 
-@shape_rule("BBoxTransform", demands=_demands, data=(0, 1, 2), ignores=OBSOLETE_ARGUMENTS)
+@shape_rule(
+    "BBoxTransform", demands=_demands, data=(0, 1, 2), image_sizes=(2,), ignores=OBSOLETE_ARGUMENTS
+)
 def bbox_transform(
     op: Op, rois: TensorType, deltas: TensorType, im_info: TensorType
 ) -> tuple[TensorType, TensorType]:

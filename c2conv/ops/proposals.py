@@ -69,7 +69,12 @@ def _demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
 
 
 @shape_rule(
-    *GENERATORS, demands=_demands, data=(0, 1, 2), weights=(3,), ignores=boxes.OBSOLETE_ARGUMENTS
+    *GENERATORS,
+    demands=_demands,
+    data=(0, 1, 2),
+    weights=(3,),
+    image_sizes=(2,),
+    ignores=boxes.OBSOLETE_ARGUMENTS,
 )
 def generate_proposals(
     op: Op, scores: TensorType, deltas: TensorType, im_info: TensorType, anchors: TensorType

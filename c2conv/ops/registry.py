@@ -35,6 +35,7 @@ class ShapeRule(Rule):
     ignores: tuple[str, ...]
     closure: Closure | None
     quantized: bool
+    image_sizes: Container[int]
 
 
 SHAPE_RULES: Registry[ShapeRule] = Registry("shape rule", "c2conv.ops")
@@ -49,6 +50,7 @@ def shape_rule(
     ignores: Sequence[str] = (),
     closure: Closure | None = None,
     quantized: bool = False,
+    image_sizes: Container[int] = (),
     override: bool = False,
 ) -> Callable[[F], F]:
     """Register `rule(op, *input_types)`, which returns the types of the operator's outputs.
@@ -63,10 +65,13 @@ def shape_rule(
         ignores: Arguments that change nothing at inference, so that none warns of them.
         closure: For an operator whose nested nets use blobs that it does not list.
         quantized: Whether it takes quantized tensors.
+        image_sizes: The inputs that tell the size of the image that was fed.
     """
 
     def register(function: F) -> F:
-        rule = ShapeRule(function, demands, data, weights, tuple(ignores), closure, quantized)
+        rule = ShapeRule(
+            function, demands, data, weights, tuple(ignores), closure, quantized, image_sizes
+        )
         SHAPE_RULES.add(op_types, engine, rule, override)
         return function
 

@@ -26,6 +26,17 @@ def weight_values(graph: Graph) -> set[str]:
     }
 
 
+def stored_image_sizes(graph: Graph, stored: Mapping[str, Blob]) -> dict[str, str]:
+    """A detector's init net keeps the `im_info` of the image that it was exported with."""
+    return {
+        name: f"{node.op.place} takes it as the image's size"
+        for node in reversed(graph.nodes)
+        if (rule := SHAPE_RULES.get(node.op))
+        for index, name in enumerate(node.inputs)
+        if index in rule.image_sizes and name in stored
+    }
+
+
 def _is_stub(blob: Blob) -> bool:
     """Exporters reserve an input's name with a tensor that is empty or has one element."""
     return isinstance(blob, np.ndarray) and blob.size <= 1

@@ -297,7 +297,7 @@ def nets():
     window = {"kernel": 3, "pad": 1, "group": 8, **NHWC}
     recipe.ops[2:] = [
         op("Int8ConvRelu", ["y_q", "dw", "b"], ["deep"], **window, **steps(0.04, 0)),
-        op("Int8Sum", ["deep", "x0_q"], ["sum"], **steps(0.05, 40)),
+        op("Int8Sum", ["deep", "y_q"], ["sum"], **steps(0.05, 40)),
         op("Int8ConvRelu", ["sum", "w", "b"], ["wide"], kernel=1, **NHWC, **steps(0.06, 9)),
         op("Int8MaxPool", ["wide"], ["small"], kernel=2, stride=2, **NHWC, **steps(0.06, 9)),
         op("Int8Concat", ["small", "small"], ["both"], axis=1, **steps(0.06, 9)),
