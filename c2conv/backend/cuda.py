@@ -23,6 +23,12 @@ from c2conv.netdef.blobs import Array
 CUDA_PROVIDER = "CUDAExecutionProvider"
 _INSTALL = "pip install 'c2conv[cuda]'"
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+_ERRORS_ONLY = 3
+# On a GPU these wait for the host at every step, and NonMaxSuppression is wrong on batches.
+_DATA_DEPENDENT = frozenset(
+    {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique"}
+)
+_INDEXED = ("Gather", "Scatter")
 _PROBE = """
 <ir_version: 8, opset_import: ["" : 18]>
 probe (float[1,1,2,2] x) => (float[1,1,2,2] y) {
@@ -67,6 +73,7 @@ def require_gpu(index: int) -> None:
                 "this onnxruntime is the build without CUDA. Run pip uninstall onnxruntime, "
                 "then pip install --force-reinstall 'onnxruntime-gpu[cuda,cudnn]'"
             )
+        ort.set_default_logger_severity(_ERRORS_ONLY)  # it warns of plugins at every session
         with contextlib.redirect_stdout(io.StringIO()):  # the probe reports what did not load
             ort.preload_dlls()
         try:
@@ -86,6 +93,15 @@ class CudaEngine(OrtEngine):
         require_gpu(gpu)
         self._gpu = gpu
         self._tf32 = tf32
+
+    def rejects(self, nodes: Sequence[ir.Node]) -> str | None:
+        for node in nodes:
+            if node.op_type in _DATA_DEPENDENT:
+                return f"it needs {node.op_type}, which suits the CPU"
+            indices = node.inputs[1] if node.op_type.startswith(_INDEXED) else None
+            if indices is not None and indices.const_value is None:
+                return "on a GPU, onnxruntime would not report an index that is out of range"
+        return super().rejects(nodes)
 
     def compile(self, model: ir.Model) -> Compiled:
         return self.compile_resident(model, [False] * len(model.graph.outputs))

@@ -107,3 +107,10 @@ def test_what_onnxruntime_leaves_to_the_cpu_is_named():
     net = make_net([make_op("Acos", ["x"], ["a"]), make_op("Exp", ["a"], ["y"])], "x", "y")
     with pytest.warns(c2conv.ModelWarning, match="runs 1 x Acos on the CPU"):
         c2conv.run_model(net, np.zeros(3, np.float32), device="cuda")
+
+
+@gpu
+def test_an_index_out_of_range_is_an_error():
+    net = make_net([make_op("Gather", ["t", "i"], ["r"]), make_op("Exp", ["r"], ["y"])], "ti", "y")
+    with pytest.raises(c2conv.Error, match="Gather"):
+        c2conv.run_model(net, [np.ones((4, 2), np.float32), np.array([4])], device="cuda")
