@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -24,42 +23,30 @@ from c2conv.runtime.compiled.lanes import (
 
 _TILE = ROWS * LANES
 _ROWS_IN_CACHE = 48
+_CACHE_LINE = 16  # floats
 _MATRIX, _RESULT, _HISTORY = read_only(np.float32, 2), float32[:, ::1], float32[:, :, ::1]
 _inlined = partial(jit, forceinline=True, error_model="numpy", fastmath={"contract"}, _nrt=False)
 
 
-def _tile(count: int) -> Callable[..., None]:
-    """Multiplies `count` rows of x, at most three, by `ROWS` rows of the weights."""
-
-    def multiply(
-        x: Array, weights: Array, rows: Array, at: int, unit: int, coming: int, y: Array
-    ) -> None:
-        first, second, third = rows[at], rows[at + count // 2], rows[at + count - 1]
-        a = b = c = spread(0, _TILE)
-        whole, rest = x.shape[1] // LANES * LANES, x.shape[1] % LANES
-        for k in range(0, whole, LANES):
-            for line in range(0, _TILE, 16):
-                prefetch(weights, coming, ROWS * k + line)
-            w = read_rows(weights, unit, 1, k, LANES)
-            a = multiply_add(w, read_rows(x, first, 0, k, LANES), a)
-            b = multiply_add(w, read_rows(x, second, 0, k, LANES), b)
-            c = multiply_add(w, read_rows(x, third, 0, k, LANES), c)
-        if rest:
-            w = read_rows(weights, unit, 1, whole, rest)
-            a = multiply_add(w, read_rows(x, first, 0, whole, rest), a)
-            b = multiply_add(w, read_rows(x, second, 0, whole, rest), b)
-            c = multiply_add(w, read_rows(x, third, 0, whole, rest), c)
-        write(y, first, unit, row_sums(a))
-        if count > 1:
-            write(y, second, unit, row_sums(b))
-        if count > 2:
-            write(y, third, unit, row_sums(c))
-
-    multiply.__qualname__ += f"_{count}"  # numba names machine code after the function
-    return _inlined(multiply)
-
-
-_one, _two, _three = map(_tile, (1, 2, 3))
+@_inlined
+def _multiply_tile(
+    x: Array, weights: Array, first: int, second: int, unit: int, coming: int, y: Array
+) -> None:
+    """Two rows of x by `ROWS` rows of the weights. It prefetches half as many from `coming`."""
+    a = b = spread(0, _TILE)
+    whole, rest = x.shape[1] // LANES * LANES, x.shape[1] % LANES
+    for k in range(0, whole, LANES):
+        for line in range(0, _TILE // 2, _CACHE_LINE):
+            prefetch(weights, coming, ROWS // 2 * k + line)
+        w = read_rows(weights, unit, 1, k, LANES)
+        a = multiply_add(w, read_rows(x, first, 0, k, LANES), a)
+        b = multiply_add(w, read_rows(x, second, 0, k, LANES), b)
+    if rest:
+        w = read_rows(weights, unit, 1, whole, rest)
+        a = multiply_add(w, read_rows(x, first, 0, whole, rest), a)
+        b = multiply_add(w, read_rows(x, second, 0, whole, rest), b)
+    write(y, first, unit, row_sums(a))
+    write(y, second, unit, row_sums(b))
 
 
 @partial(jit, signature_or_function=[(_MATRIX, _MATRIX, read_only(np.intp, 1), boolean, _RESULT)])
@@ -72,15 +59,17 @@ def multiply(x: Array, weights: Array, rows: Array, backwards: bool, y: Array) -
     for start in range(0, len(rows), _ROWS_IN_CACHE):
         stop = min(start + _ROWS_IN_CACHE, len(rows))
         for done in range(0, len(weights), ROWS):
-            unit, at = len(weights) - ROWS - done if backwards else done, start
-            while stop - at > 2 and stop - at != 4:
-                _three(x, weights, rows, at, unit, unit + step, y)
-                at += 3
-            while stop - at > 1:
-                _two(x, weights, rows, at, unit, unit + step, y)
-                at += 2
-            if at < stop:
-                _one(x, weights, rows, at, unit, unit + step, y)
+            unit = len(weights) - ROWS - done if backwards else done
+            for at in range(start, stop, 2):
+                first, second, coming = (
+                    rows[at],
+                    rows[min(at + 1, stop - 1)],
+                    unit + step + at % ROWS,
+                )
+                if first == second:  # the same call, of which LLVM now drops one half
+                    _multiply_tile(x, weights, first, first, unit, coming, y)
+                else:
+                    _multiply_tile(x, weights, first, second, unit, coming, y)
 
 
 @_inlined
