@@ -13,6 +13,7 @@ import onnx
 import onnx_ir as ir
 
 from c2conv.backend.engine import Compiled
+from c2conv.backend.ort_rewrites import expand_prelus
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.errors import EngineError
 from c2conv.formats.onnx_writer import external_tensor, split_weights
@@ -82,6 +83,8 @@ class Session:
             options.add_session_config_entry(key, value)
         # Weights go in as arrays: no copy through protobuf, and no limit of 2 GB.
         proto, weights = split_weights(model)
+        if list(providers) == [CPU_PROVIDER]:
+            expand_prelus(model, proto)
         proto.graph.initializer.extend(
             external_tensor(*item, "memory", 0) for item in weights.items()
         )
