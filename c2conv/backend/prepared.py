@@ -13,6 +13,7 @@ from c2conv.backend.feeds import Feeds, Outputs, as_blob, by_name
 from c2conv.backend.model import Model, TensorSpec
 from c2conv.backend.options import Options
 from c2conv.backend.program import Program
+from c2conv.backend.shortcuts import Shortcut
 from c2conv.converters.to_onnx.registry import EXPORT_RULES
 from c2conv.errors import InputError, InvalidError, listed, warn
 from c2conv.netdef.blobs import DATA_TYPES, Blob, Quantized
@@ -57,6 +58,7 @@ class PreparedNet(PreparedModel):
         }
         self._programs: BoundedCache[Program] = BoundedCache(8)
         self._has_run = False
+        self._shortcut: Shortcut | None = None
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
@@ -67,6 +69,8 @@ class PreparedNet(PreparedModel):
         return self.model.outputs
 
     def run(self, inputs: Feeds) -> Outputs:
+        if self._shortcut and (results := self._shortcut.run(inputs, self._positional)):
+            return Outputs(self.model.output_names, results)
         program, blobs = self.bind(inputs)
         try:
             with _blas_threads(None if self._engines else self.options.threads):
@@ -76,6 +80,9 @@ class PreparedNet(PreparedModel):
         if not self._has_run:
             self._has_run = True
             warn_of_unread_arguments(node.op for node in program.graph.nodes)
+            executor = program.plan_for(blobs).executor
+            if executor.inputs == program.inputs:
+                self._shortcut = Shortcut.of(executor, blobs)
         return Outputs(self.model.output_names, results)
 
     def bind(self, inputs: Feeds) -> tuple[Program, list[Blob]]:

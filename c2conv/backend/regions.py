@@ -12,7 +12,7 @@ from c2conv.backend.engine import Compiled, DeviceEngine, Engine
 from c2conv.backend.transfers import on_host
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.errors import EngineError, UnsupportedNetError, warn
-from c2conv.netdef.blobs import Blob, stored
+from c2conv.netdef.blobs import Array, Blob, stored
 from c2conv.netdef.dataflow import Graph
 from c2conv.netdef.net import Op
 from c2conv.ops.inference import infer
@@ -87,6 +87,11 @@ class CompiledRegion:
         if self._is_quantized:
             return [self._types[name].holding(a) for name, a in zip(self._graph.outputs, outputs)]
         return outputs
+
+    def shortcut(self, inputs: Sequence[Array]) -> Compiled | None:
+        if self._is_quantized or self._has_warned or not all(array.size for array in inputs):
+            return None
+        return self._compiled.get((), self._compile)
 
     def _check(self, shapes: Sequence[tuple[int, ...]]) -> bool:
         """Engines accept shapes that Caffe2 refuses. Returns whether an input is empty."""

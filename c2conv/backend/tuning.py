@@ -11,7 +11,7 @@ import json
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -19,19 +19,20 @@ import numpy as np
 
 from c2conv import __version__, progress
 from c2conv.backend import disk_cache
-from c2conv.backend.engine import Engine
+from c2conv.backend.engine import Compiled, Engine
 from c2conv.backend.options import Options
 from c2conv.backend.ort import OrtEngine, runtime
 from c2conv.backend.partition import NATIVE, sweep
 from c2conv.backend.program import Program
 from c2conv.backend.regions import CompiledRegion
+from c2conv.backend.shortcuts import HasShortcut, through
 from c2conv.backend.timing import Budget, race
 from c2conv.backend.tvm.codegen import compiler_version
 from c2conv.backend.tvm.cpu import host_model
 from c2conv.backend.tvm.engine import TvmEngine
 from c2conv.backend.tvm.program import usable_cores
 from c2conv.errors import EngineError, Error
-from c2conv.netdef.blobs import STRING, Blob, Quantized, stored
+from c2conv.netdef.blobs import STRING, Array, Blob, Quantized, stored
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.netdef.net import Op
 from c2conv.ops import dims
@@ -93,7 +94,7 @@ class TunedRegion:
         self._constants = {name: t.holding(t.const) for name, t in constants.items()}
         self._tuned: dict[Shapes, KernelFunction] = {}
         self._spent: dict[Shapes, float] = {}
-        self._stages: Executor | None = None
+        self._stages: _Placed | None = None
         self._lock = threading.Lock()
 
     def __call__(self, context: Context, op: Op, *inputs: Blob) -> list[Blob]:
@@ -108,13 +109,17 @@ class TunedRegion:
                     self._tuned[shapes] = self._tune(op, inputs)
             return self(context, op, *inputs)
         if self._stages is not None:
-            return _run(self._stages, self.inputs, context, op, *inputs)
+            return self._stages(context, op, *inputs)
         start = time.perf_counter()
         outputs = self._untuned(context, op, *inputs)
         if len(self._spent) > _SHAPES_WATCHED:
             self._spent = {}
         self._spent[shapes] = self._spent.get(shapes, 0) + time.perf_counter() - start
         return outputs
+
+    def shortcut(self, inputs: Sequence[Array]) -> Compiled | None:
+        function = self._tuned.get(tuple(array.shape for array in inputs))
+        return function.shortcut(inputs) if isinstance(function, HasShortcut) else None
 
     def _is_worth_tuning(self, shapes: Shapes) -> bool:
         if len(self._tuned) >= _SHAPES_TUNED or any(0 in shape for shape in shapes):
@@ -126,7 +131,7 @@ class TunedRegion:
         fed = {name: t for name, t in zip(self.inputs, map(TensorType.of, inputs)) if t}
         return {name: self._types[name] for name in self._graph.sources} | fed
 
-    def _split(self, op: Op, inputs: Sequence[Blob]) -> Executor | None:
+    def _split(self, op: Op, inputs: Sequence[Blob]) -> _Placed | None:
         """Cut the region where sizes start to depend on the data, so each part knows its own."""
         types = infer(self._graph, self._exact_types(inputs), evaluate).types
         unknown: set[str] = set()
@@ -149,7 +154,8 @@ class TunedRegion:
             functions[
                 Node(op.with_blobs(region.inputs, part.outputs), region.inputs, part.outputs)
             ] = region
-        return Executor(Graph(tuple(functions), self._graph.outputs), self._constants, functions)
+        graph = Graph(tuple(functions), self._graph.outputs)
+        return _Placed(Executor(graph, self._constants, functions), self.inputs)
 
     def _tune(self, op: Op, inputs: Sequence[Blob]) -> KernelFunction:
         key = self._key(inputs)
@@ -186,7 +192,7 @@ class TunedRegion:
                 continue
             try:
                 executor, layout = self._plan(name, tvm, inputs)
-                function = partial(_run, executor, self.inputs)
+                function = _Placed(executor, self.inputs)
                 if layout not in seen and all(map(agrees, run(function), expected)):
                     functions[name] = function
                 seen.append(layout)
@@ -199,7 +205,7 @@ class TunedRegion:
 
     def _placed(self, name: str, choices: dict[str, int], inputs: Sequence[Blob]) -> KernelFunction:
         tvm = TvmEngine(self._tuner.options.threads, choices=choices) if name != NATIVE else None
-        return partial(_run, self._plan(name, tvm, inputs)[0], self.inputs)
+        return _Placed(self._plan(name, tvm, inputs)[0], self.inputs)
 
     def _plan(
         self, name: str, tvm: TvmEngine | None, inputs: Sequence[Blob]
@@ -237,13 +243,21 @@ class TunedRegion:
         return repr((digest.hexdigest(), self._graph.outputs, host_model(), versions, settings))
 
 
-def _run(
-    executor: Executor, names: tuple[str, ...], context: Context, op: Op, *inputs: Blob
-) -> list[Blob]:
-    if executor.inputs != names:
-        named = dict(zip(names, inputs))
-        return executor.run_steps([named[name] for name in executor.inputs], context.nested())
-    return executor.run_steps(inputs, context.nested())
+@dataclass(frozen=True)
+class _Placed:
+    """A kernel that runs an executor. `names` are those of the kernel's inputs."""
+
+    executor: Executor
+    names: tuple[str, ...]
+
+    def __call__(self, context: Context, op: Op, *inputs: Blob) -> list[Blob]:
+        if self.executor.inputs != self.names:
+            named = dict(zip(self.names, inputs))
+            inputs = tuple(named[name] for name in self.executor.inputs)
+        return self.executor.run_steps(inputs, context.nested())
+
+    def shortcut(self, inputs: Sequence[Array]) -> Compiled | None:
+        return through(self.executor, inputs) if self.executor.inputs == self.names else None
 
 
 def agrees(result: Blob, expected: Blob) -> bool:
