@@ -129,7 +129,8 @@ def test_a_saved_batch_is_no_weight():
     ops = [
         make_op("SparseLengthsSum", ["table", "ids", "lengths"], ["bags"]),
         make_op("FC", ["x", "w", "b"], ["dense"]),
-        make_op("Sum", ["bags", "dense", "offset"], ["y"]),
+        make_op("Sum", ["bags", "dense"], ["y"]),
+        make_op("Mul", ["y", "offset"], ["y"]),
         make_op("SquaredL2Distance", ["y", "label"], ["loss"]),
         make_op("ConstantFill", ["loss"], ["loss_autogen_grad"], value=1.0),
     ]
