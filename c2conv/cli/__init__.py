@@ -27,6 +27,7 @@ COMMANDS = {
     "standardize": "Rewrite ONNX that holds Caffe2 operators as standard ONNX.",
     "weights": "List a model's weights, or write them as .npz or safetensors.",
     "verify": "Check a conversion, and name the first operator that diverges.",
+    "serve": "Serve models to Triton's and KServe's clients.",
 }
 
 

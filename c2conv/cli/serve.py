@@ -1,0 +1,114 @@
+"""`c2conv serve`."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from c2conv.cli.options import Command, ModelArguments, backend_options, model_arguments
+from c2conv.errors import Error
+from c2conv.serving.settings import DEFAULT_BATCH_SIZE, Settings
+
+_PORT = click.IntRange(0, 65535)
+_PACKAGES = {
+    "serve": ("grpc", "orjson", "prometheus_client", "starlette", "uvicorn"),
+    "ray": ("ray",),
+}
+
+
+def _setting(name: str, kind: type, metavar: str, text: str) -> Callable[[Command], Command]:
+    default = getattr(Settings, name.replace("-", "_"))
+    return click.option(
+        f"--{name}", type=kind, default=default, show_default=True, metavar=metavar, help=text
+    )
+
+
+def _parse_replicas(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", text)):
+        raise click.BadParameter("write a count, as in 2, or a range, as in 1:8")
+    return int(match[1]), int(match[2] or match[1])
+
+
+@click.command("serve")
+@model_arguments
+@click.option("--name", metavar="NAME", help="A single model's name; its folder's by default.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--http-port", type=_PORT, default=8000, metavar="N", help="8000; 0 takes any.")
+@click.option("--grpc-port", type=_PORT, default=8001, metavar="N", help="8001; 0 takes any.")
+@backend_options()
+@_setting(
+    "max-batch-size", int, "N", f"Rows in a batch: {DEFAULT_BATCH_SIZE}, or 0 for no batching."
+)
+@_setting("max-batch-delay-ms", float, "MS", "How long a request may wait for others to join it.")
+@_setting("workers", int, "N", "Runs of one model at a time.")
+@_setting("max-queue", int, "N", "Requests that may wait for one model.")
+@_setting("max-body-mb", float, "MIB", "The largest request, also after decompression.")
+@_setting("timeout", float, "SECONDS", "How long a request may take.")
+@_setting("drain-timeout", float, "SECONDS", "How long requests may still take after SIGTERM.")
+@click.option(
+    "--token",
+    envvar="C2CONV_TOKEN",
+    metavar="TEXT",
+    help="Require this bearer token. The variable C2CONV_TOKEN keeps it out of process lists.",
+)
+@click.option("--allow-model-control", is_flag=True, help="Let clients load and unload models.")
+@click.option("--log-requests", is_flag=True, help="Log each inference request.")
+@click.option("--ray", "on_ray", is_flag=True, help="Serve the HTTP routes on Ray Serve.")
+@click.option(
+    "--replicas",
+    metavar="N|MIN:MAX",
+    callback=_parse_replicas,
+    help="With --ray: how many; a range scales with the load.",
+)
+@click.option(
+    "--ray-address", metavar="ADDRESS", help="With --ray: a cluster to join, and not a local one."
+)
+def command(
+    model: ModelArguments,
+    host: str,
+    http_port: int,
+    grpc_port: int,
+    on_ray: bool,
+    replicas: tuple[int, int] | None,
+    ray_address: str | None,
+    **flags: Any,
+) -> None:
+    """Serve models over the Open Inference Protocol, to Triton's and KServe's clients.
+
+    MODEL is one model, as a file or a folder, or a repository in Triton's layout: NAME/1/FILES.
+    """
+    if (replicas or ray_address) and not on_ray:
+        raise click.UsageError("--replicas and --ray-address go with --ray")
+    settings = Settings(
+        model.path,
+        init_net=model.init_net,
+        value_info=model.value_info,
+        outputs=model.outputs,
+        **flags,
+    )
+    _require("ray" if on_ray else "serve")
+    if on_ray:
+        from c2conv.serving.ray_app import serve_on_ray
+
+        serve_on_ray(settings, host, http_port, replicas or (1, 1), ray_address)
+    else:
+        from c2conv.serving.server import serve
+
+        serve(settings, host, http_port, grpc_port)
+
+
+def _require(extra: str) -> None:
+    for package in (*_PACKAGES["serve"], *_PACKAGES[extra]):
+        if importlib.util.find_spec(package) is None:
+            raise Error(
+                f"serving needs the package {package}. "
+                f"Install c2conv with its extra: pip install '.[{extra}]'"
+            )

@@ -1,0 +1,209 @@
+"""A model's queue, and the threads that run its requests, alone or joined into batches."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from time import perf_counter_ns
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from c2conv.errors import ModelError
+from c2conv.netdef.blobs import Array, Blob, Quantized, stored
+from c2conv.serving.refusals import RequestError, Status, as_refusal
+from c2conv.serving.statistics import Statistics
+
+Run: TypeAlias = Callable[[Mapping[str, Array]], Sequence[Blob]]
+
+_BATCH_BYTES = 32 << 20  # large inputs gain nothing from a batch, and multiply its memory
+
+
+@dataclass(frozen=True)
+class Policy:
+    max_rows: int
+    """0 where requests run alone."""
+    delay_ns: int
+    max_queue: int
+    workers: int
+    pads: bool = False
+    """Whether to round batches up to a few sizes, for an engine that compiles each size."""
+
+    @property
+    def sizes(self) -> list[int]:
+        powers = (1 << exponent for exponent in range(self.max_rows.bit_length()))
+        return sorted({*powers, self.max_rows})
+
+
+@dataclass(eq=False)
+class Job:
+    feeds: Mapping[str, Array]
+    rows: int
+    kind: Hashable | None
+    """Jobs of one kind may share a batch. None runs alone."""
+    done: asyncio.Future[Sequence[Blob] | RequestError] = field(default_factory=asyncio.Future)
+    arrived_ns: int = field(default_factory=perf_counter_ns)
+
+
+class Scheduler:
+    """`submit` is for the event loop, which never waits for a run."""
+
+    def __init__(self, run: Run, policy: Policy, statistics: Statistics) -> None:
+        self._run = run
+        self._policy = policy
+        self._statistics = statistics
+        self._queue: dict[Job, None] = {}  # in order of arrival
+        self._changed = threading.Condition()
+        self._is_closed = False
+        self._is_hurried = False
+        self._threads = [
+            threading.Thread(target=self._work, name="c2conv-inference", daemon=True)
+            for _ in range(policy.workers)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    def require_room(self) -> None:
+        if self.waiting >= self._policy.max_queue:
+            raise RequestError(
+                f"the model's queue is full, with {self._policy.max_queue} requests. Retry later",
+                Status.UNAVAILABLE,
+            )
+
+    async def submit(self, job: Job) -> Sequence[Blob]:
+        """A caller that is cancelled gives up its place."""
+        self.require_room()
+        with self._changed:
+            self._queue[job] = None
+            self._changed.notify()
+        try:
+            result = await job.done
+        except asyncio.CancelledError:
+            with self._changed:
+                self._queue.pop(job, None)
+                self._changed.notify()
+            raise
+        if isinstance(result, RequestError):
+            raise RequestError(str(result), result.status)
+        return result
+
+    def hurry(self) -> None:
+        """Stop waiting for batches to fill."""
+        with self._changed:
+            self._is_hurried = True
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """The threads finish what is queued, and end."""
+        self._is_closed = True
+        self.hurry()
+
+    def join(self, seconds: float) -> bool:
+        """After `close`: whether the threads ended in time."""
+        for thread in self._threads:
+            thread.join(seconds)
+        return not any(thread.is_alive() for thread in self._threads)
+
+    def _work(self) -> None:
+        while batch := self._take():
+            self._answer(batch)
+            del batch  # an idle thread holds no request
+
+    def _take(self) -> list[Job]:
+        with self._changed:
+            while self._queue or not self._is_closed:
+                batch, wait_ns = self._oldest_batch() if self._queue else ([], None)
+                if wait_ns is not None and (wait_ns <= 0 or self._is_hurried):
+                    for job in batch:
+                        del self._queue[job]
+                    self._changed.notify()
+                    return batch
+                del batch
+                self._changed.wait(wait_ns and min(wait_ns / 1e9, threading.TIMEOUT_MAX))
+        return []
+
+    def _oldest_batch(self) -> tuple[list[Job], int]:
+        """The oldest job with those that may join it, and how long they may wait for more."""
+        first = next(iter(self._queue))
+        if first.kind is None:
+            return [first], 0
+        row_bytes = sum(array.nbytes for array in first.feeds.values()) // first.rows
+        room = min(self._policy.max_rows, _BATCH_BYTES // row_bytes) - first.rows
+        batch = [first]
+        for job in itertools.islice(self._queue, 1, None):
+            if job.kind == first.kind:
+                if job.rows > room:
+                    return batch, 0
+                batch.append(job)
+                room -= job.rows
+        if room <= 0 or self.waiting >= self._policy.max_queue:
+            return batch, 0
+        return batch, first.arrived_ns + self._policy.delay_ns - perf_counter_ns()
+
+    def _answer(self, batch: list[Job]) -> None:
+        """A batch that fails is halved, until the request at fault runs alone."""
+        if not (batch := [job for job in batch if not job.done.cancelled()]):
+            return
+        results: Sequence[Any] = ()
+        try:
+            results = self._execute(batch)
+        except Exception as error:
+            if len(batch) == 1:
+                refusal = as_refusal(error)
+                results = [RequestError(str(refusal), refusal.status)]  # without the run's frames
+        if results:
+            with suppress(RuntimeError):  # the loop has closed, so nobody waits
+                batch[0].done.get_loop().call_soon_threadsafe(_deliver, batch, results)
+        else:
+            self._answer(batch[: len(batch) // 2])
+            self._answer(batch[len(batch) // 2 :])
+
+    def _execute(self, batch: list[Job]) -> list[Sequence[Blob]]:
+        started = perf_counter_ns()
+        rows = size = sum(job.rows for job in batch)
+        if self._policy.pads and batch[0].kind is not None:
+            size = next(size for size in self._policy.sizes if size >= rows)
+        is_as_sent = size == batch[0].rows
+        feeds = batch[0].feeds if is_as_sent else _joined(batch, size - rows)
+        joined = perf_counter_ns()
+        outputs = self._run(feeds)
+        computed = perf_counter_ns()
+        results = [outputs] if is_as_sent else _parted(outputs, batch, size)
+        waits = [started - job.arrived_ns for job in batch]
+        phases = joined - started, computed - joined, perf_counter_ns() - computed
+        self._statistics.add_run(rows, waits, phases)
+        return results
+
+
+def _joined(batch: Sequence[Job], padding: int) -> dict[str, Array]:
+    return {
+        name: np.concatenate([*(job.feeds[name] for job in batch), *[array[:1]] * padding])
+        for name, array in batch[0].feeds.items()
+    }
+
+
+def _parted(outputs: Sequence[Blob], batch: Sequence[Job], size: int) -> list[Sequence[Blob]]:
+    if any(stored(blob).shape[:1] != (size,) for blob in outputs):
+        raise ModelError("an output does not have a row for each row of the batch")
+    bounds = itertools.pairwise([0, *itertools.accumulate(job.rows for job in batch)])
+    return [[_rows(blob, slice(*pair)) for blob in outputs] for pair in bounds]
+
+
+def _rows(blob: Blob, rows: slice) -> Blob:
+    if isinstance(blob, Quantized):
+        return Quantized(blob.values[rows], blob.quantization)
+    return blob[rows]
+
+
+def _deliver(batch: Sequence[Job], results: Sequence[Any]) -> None:
+    for job, result in zip(batch, results):
+        if not job.done.done():
+            job.done.set_result(result)

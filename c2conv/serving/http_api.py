@@ -1,0 +1,259 @@
+"""The HTTP routes, as an ASGI application."""
+
+from __future__ import annotations
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from importlib import resources
+from typing import Any, TypeAlias
+
+import orjson
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from c2conv.netdef.blobs import STRING
+from c2conv.serving import http_codec
+from c2conv.serving.http_codec import JSON_LENGTH_HEADER
+from c2conv.serving.refusals import RequestError, Status, as_refusal
+from c2conv.serving.service import Exchange, Service
+from c2conv.serving.settings import MEBIBYTE
+from c2conv.serving.tensors import Reply
+
+Handler: TypeAlias = Callable[[Request], Awaitable[Response]]
+
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_PAGE_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/page.css": ("page.css", "text/css"),
+}
+_PAGE_HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+}
+_REFUSAL_HEADERS = {
+    Status.UNAUTHENTICATED: {"www-authenticate": "Bearer"},
+    Status.UNAVAILABLE: {"retry-after": "1"},
+}
+
+
+def build_app(service: Service) -> Starlette:
+    api = _Api(service)
+
+    def for_model(suffix: str, handler: Handler, method: str = "GET") -> list[Route]:
+        paths = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
+        return [api.route(path + suffix, handler, method) for path in paths]
+
+    def answering(function: Callable[..., Any]) -> Handler:
+        async def handler(request: Request) -> Response:
+            return _json(function(*_address(request)))
+
+        return handler
+
+    routes = [
+        *for_model("/infer", api.infer, "POST"),
+        api.route("/v2/health/live", api.live, is_open=True),
+        api.route("/v2/health/ready", api.ready, is_open=True),
+        api.route("/v2", answering(lambda *_: service.metadata())),
+        api.route("/v2/models/stats", answering(service.statistics)),
+        *for_model("", answering(service.model_metadata)),
+        *for_model("/ready", api.model_ready),
+        *for_model("/config", answering(service.model_config)),
+        *for_model("/stats", answering(service.statistics)),
+        api.route("/v2/repository/index", api.index, "POST"),
+        api.route("/v2/repository/models/{name}/load", api.load, "POST"),
+        api.route("/v2/repository/models/{name}/unload", api.unload, "POST"),
+        api.route("/metrics", api.metrics),
+        api.route("/status", answering(lambda *_: service.status())),
+        *(api.route(path, _page(*file), is_open=True) for path, file in _PAGE_FILES.items()),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _no_route})
+
+
+class _Api:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def route(
+        self, path: str, handler: Handler, method: str = "GET", *, is_open: bool = False
+    ) -> Route:
+        """An open route needs no token: probes have none, and the page's files hold no data."""
+
+        async def endpoint(request: Request) -> Response:
+            try:
+                if not is_open:
+                    self._service.authorize(request.headers.get("authorization"))
+                if method == "POST":
+                    _refuse_other_sites(request)
+                response, status = await handler(request), "OK"
+            except Exception as error:
+                refusal = as_refusal(error)
+                code, headers = refusal.status.value, _REFUSAL_HEADERS.get(refusal.status)
+                response, status = (
+                    _json({"error": str(refusal)}, code, headers),
+                    refusal.status.name,
+                )
+            self._service.responses["http", status] += 1
+            return response
+
+        return Route(path, endpoint, methods=[method])
+
+    async def live(self, request: Request) -> Response:
+        return _json({"live": True})
+
+    async def ready(self, request: Request) -> Response:
+        is_ready = self._service.is_ready
+        return _json({"ready": is_ready}, 200 if is_ready else Status.UNAVAILABLE.value)
+
+    async def model_ready(self, request: Request) -> Response:
+        return _json(
+            {"name": self._service.repository.find(*_address(request)).name, "ready": True}
+        )
+
+    async def metrics(self, request: Request) -> Response:
+        return Response(self._service.metrics(), media_type=CONTENT_TYPE_LATEST)
+
+    async def index(self, request: Request) -> Response:
+        only_ready = http_codec.member(await self._options(request), "ready", False)
+        return _json(self._service.index(only_ready))
+
+    async def load(self, request: Request) -> Response:
+        parameters = http_codec.member(await self._options(request), "parameters", {})
+        await self._service.load(request.path_params["name"], parameters)
+        return _json({})
+
+    async def unload(self, request: Request) -> Response:
+        await self._service.unload(request.path_params["name"])
+        return _json({})
+
+    async def _options(self, request: Request) -> dict[str, Any]:
+        async with Exchange(self._service, "http") as exchange:
+            body = await _read(request, exchange)
+            self._check_json_length(len(body))
+            return http_codec.parse_object(body or b"{}")
+
+    async def infer(self, request: Request) -> Response:
+        service, (name, version) = self._service, _address(request)
+        async with Exchange(service, "http") as exchange:
+            exchange.address(name, version)
+            body = await _read(request, exchange)
+            length = _count(request, JSON_LENGTH_HEADER, len(body))
+            if length > len(body):
+                raise RequestError(f"{JSON_LENGTH_HEADER} is {length}; the body has {len(body)}")
+            self._check_json_length(length)
+            has_strings = body.find(b'"BYTES"', 0, length) >= 0
+            asked, wishes = await service.convert(
+                (len(body) if has_strings else length) // 4,
+                lambda: http_codec.decode(body, length, service.settings.max_body_bytes),
+            )
+            reply = await _while_connected(request, exchange.infer(name, version, asked))
+            slow = [o for o in reply.outputs if o.array.dtype == STRING or not wishes.is_binary(o)]
+            answer, json_length = await service.convert(
+                sum(output.array.size for output in slow),
+                lambda: http_codec.encode(reply, asked.id, wishes),
+            )
+        if json_length is None:
+            return Response(answer, media_type="application/json")
+        headers = {JSON_LENGTH_HEADER: str(json_length)}
+        return Response(answer, headers=headers, media_type="application/octet-stream")
+
+    def _check_json_length(self, length: int) -> None:
+        if length > (most := self._service.settings.max_json_bytes):
+            raise RequestError(
+                f"the JSON is over its limit of {most / MEBIBYTE:g} MiB, a quarter of "
+                "--max-body-mb. Send the tensors as binary data",
+                Status.RESOURCE_EXHAUSTED,
+            )
+
+
+def _json(content: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(orjson.dumps(content), status, headers, "application/json")
+
+
+def _address(request: Request) -> tuple[str, str]:
+    return request.path_params.get("name", ""), request.path_params.get("version", "")
+
+
+def _page(name: str, media_type: str) -> Handler:
+    content = resources.files("c2conv.serving").joinpath("page", name).read_bytes()
+
+    async def handler(request: Request) -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+    return handler
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    cause = f"{error.detail.lower()}: {request.method} {request.scope['path'][:200]!r}"
+    return _json({"error": cause}, error.status_code, dict(error.headers or {}))
+
+
+def _refuse_other_sites(request: Request) -> None:
+    """Any page that a browser shows may send a POST to loopback."""
+    if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+        raise RequestError(
+            "pages of other sites may not call this server", Status.PERMISSION_DENIED
+        )
+
+
+def _count(request: Request, header: str, default: int) -> int:
+    text = request.headers.get(header)
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) <= 20):
+        raise RequestError(f"the header {header} must be a number of bytes, not {text!r}")
+    return default if text is None else int(text)
+
+
+async def _read(request: Request, exchange: Exchange) -> bytes:
+    exchange.check_size(_count(request, "content-length", 0))
+    pieces: AsyncIterator[bytes] = request.stream()
+    if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
+        pieces = _inflated(pieces, encoding, exchange)
+    body = []
+    try:
+        async for piece in pieces:
+            exchange.hold(len(piece))
+            body.append(piece)
+    except ClientDisconnect:
+        raise RequestError("the client left", Status.CANCELLED) from None
+    return b"".join(body)
+
+
+async def _inflated(
+    pieces: AsyncIterator[bytes], encoding: str, exchange: Exchange
+) -> AsyncIterator[bytes]:
+    """In steps, so that a small body that inflates without end is stopped at the limit."""
+    if encoding not in _WINDOW_BITS:
+        raise RequestError(f"the Content-Encoding {encoding!r} is unknown. Use gzip or deflate")
+    inflater, received = zlib.decompressobj(_WINDOW_BITS[encoding]), 0
+    try:
+        async for piece in pieces:
+            exchange.check_size(received := received + len(piece))
+            while inflated := inflater.decompress(piece, MEBIBYTE):
+                yield inflated
+                piece = inflater.unconsumed_tail
+                await asyncio.sleep(0)
+            if inflater.unused_data:
+                raise zlib.error("bytes follow its end")
+        if not inflater.eof:
+            raise zlib.error("it is cut short")
+    except zlib.error as error:
+        raise RequestError(f"the body is not valid {encoding}: {error}") from None
+
+
+async def _while_connected(request: Request, inference: Awaitable[Reply]) -> Reply:
+    """Once the body is read, the next message from the connection can only be its end."""
+    work, leaving = asyncio.ensure_future(inference), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait((work, leaving), return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise RequestError("the client left", Status.CANCELLED)
+        return work.result()
+    finally:
+        work.cancel()
+        leaving.cancel()

@@ -1,0 +1,120 @@
+"""Where models lie on disk: one file, one folder, or a repository in Triton's layout."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from c2conv.errors import FileError, listed
+from c2conv.formats.folders import find_nets, folder_files
+from c2conv.serving.config import CONFIG_FILE, Config
+from c2conv.serving.settings import Settings
+
+COMPILED_SUFFIX = ".c2m"
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".netdef", ".onnx", ".mdl", COMPILED_SUFFIX)
+_VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One version of a model, as `prepare` takes it."""
+
+    name: str
+    version: str
+    path: Path
+    config: Config
+
+
+class Layout:
+    """It looks at the disk at each call, so that a load finds what was added since the start."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._root = Path(os.path.abspath(settings.path))
+        self._allows_compiled = settings.options.get("allow_machine_code", False)
+        if not os.path.exists(self._root):
+            raise FileError(f"cannot read {settings.path!r}: it does not exist. Check the path")
+        self.is_repository = _is_repository(self._root)
+        for_one_model = settings.name, settings.init_net, settings.value_info, settings.outputs
+        if self.is_repository and any(for_one_model):
+            raise FileError(
+                f"{settings.path!r} is a repository, and --name, --init-net, --input and "
+                f"--outputs are for one model. Put them in each model's {CONFIG_FILE}"
+            )
+        folder = self._root if self._root.is_dir() else self._root.parent
+        is_version = _VERSION.fullmatch(folder.name)
+        self._name = settings.name or (folder.parent if is_version else folder).name or "model"
+
+    def names(self) -> list[str]:
+        if not self.is_repository:
+            return [self._name]
+        return [folder.name for folder in _subfolders(self._root) if folder.name.isprintable()]
+
+    def sources(self, name: str) -> list[Source]:
+        """The versions to serve, oldest first. `name` is one of `names`."""
+        if self._root.is_file():
+            return [Source(name, "1", self._root, Config())]
+        folder = self._inside(self._root / name) if self.is_repository else self._root
+        config = Config(self._inside(folder / CONFIG_FILE))
+        versions = ({} if _holds_model(folder) else _versions(folder)) or {1: folder}
+        return [
+            Source(name, str(number), self._model_in(versions[number], config), config)
+            for number in config.versions(versions)
+        ]
+
+    def _inside(self, path: Path) -> Path:
+        real, root = Path(os.path.realpath(path)), os.path.realpath(self._root)
+        if self.is_repository and not real.is_relative_to(root):
+            shown = str(path.relative_to(self._root))
+            raise FileError(f"{shown!r} links to a place outside the repository. Copy it in")
+        return path
+
+    def _model_in(self, folder: Path, config: Config) -> Path:
+        files = {path.name: self._inside(path) for path in folder_files(self._inside(folder))}
+        if config.file_name:
+            if config.file_name not in files:
+                raise FileError(f"{CONFIG_FILE} names {config.file_name!r}, which is missing")
+            named = files[config.file_name]
+            return named if named.suffix in (".onnx", COMPILED_SUFFIX) else folder
+        compiled, onnx = (
+            [path for path in files.values() if path.suffix == suffix]
+            for suffix in (COMPILED_SUFFIX, ".onnx")
+        )
+        if compiled and self._allows_compiled:
+            return _only(compiled)
+        if (onnx or compiled) and ((onnx and config.wants_onnx) or not find_nets(folder)[0]):
+            return _only(onnx or compiled)
+        return folder
+
+
+def _only(files: list[Path]) -> Path:
+    if len(files := [path for path in files if path.stem == "model"] or files) > 1:
+        raise FileError(
+            f"the folder holds several models: {listed(path.name for path in files)}. "
+            f"Name one as default_model_filename in {CONFIG_FILE}"
+        )
+    return files[0]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    try:
+        return sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith("."))
+    except OSError as error:
+        raise FileError(f"cannot list {str(folder)!r}: {error.strerror}") from None
+
+
+def _versions(folder: Path) -> dict[int, Path]:
+    return {int(path.name): path for path in _subfolders(folder) if _VERSION.fullmatch(path.name)}
+
+
+def _holds_model(folder: Path) -> bool:
+    return any(p.suffix in _MODEL_SUFFIXES and p.name != CONFIG_FILE for p in folder_files(folder))
+
+
+def _is_repository(path: Path) -> bool:
+    if not path.is_dir() or _holds_model(path) or (path / CONFIG_FILE).exists():
+        return False
+    if any(map(_holds_model, _versions(path).values())):
+        return False
+    return bool(_subfolders(path)) or not folder_files(path)

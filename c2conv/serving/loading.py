@@ -1,0 +1,207 @@
+"""From files to a model that is warm, and whose batching is decided."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from c2conv.backend.diagnostics.regions import report_partition
+from c2conv.backend.importing import load_imported
+from c2conv.backend.model import TensorSpec
+from c2conv.backend.prepared import PreparedModel, PreparedNet
+from c2conv.backend.prepared_onnx import PreparedOnnx
+from c2conv.backend.preparing import prepare
+from c2conv.backend.samples import plain_feeds, sample_feeds
+from c2conv.errors import EngineError, Error, InputError, InvalidError, ModelError, listed
+from c2conv.formats.nets import is_compiled, is_onnx
+from c2conv.netdef.blobs import FLOATS, Array, Blob
+from c2conv.ops import dims
+from c2conv.ops.inference import infer
+from c2conv.ops.types import Demand, TensorType
+from c2conv.runtime.executor import evaluate
+from c2conv.serving.batching import Policy
+from c2conv.serving.config import CONFIG_FILE, Config
+from c2conv.serving.layout import Source
+from c2conv.serving.logs import log
+from c2conv.serving.model import Description, ServedModel
+from c2conv.serving.rows import why_rows_mix
+from c2conv.serving.settings import DEFAULT_BATCH_SIZE, Settings
+from c2conv.serving.tensors import DATATYPES
+
+_COMPILE_EACH_SHAPE = ("tvm", "tuned")
+
+
+def load(source: Source, settings: Settings) -> ServedModel:
+    config = source.config
+    prepared = _prepare(source, settings)
+    inputs = _inputs(prepared, config)
+    policy, why_alone = _policy(prepared, inputs, config, settings)
+    if why_alone and (config.max_batch_size or settings.max_batch_size):
+        log("not_batched", logging.WARNING, model=source.name, reason=why_alone)
+
+    is_net = isinstance(prepared, PreparedNet)
+    example = (
+        sample_feeds(prepared.model) if isinstance(prepared, PreparedNet) else plain_feeds(inputs)
+    )
+    results = _warm_up(source, prepared, inputs, example, settings)
+    for size in policy.sizes[1:] if policy.pads and results else ():
+        prepared.run({name: array[:1].repeat(size, 0) for name, array in example.items()})
+    declared = {*config.inputs, *(settings.value_info or ())}
+    description = Description(
+        platform="caffe2_netdef" if is_net else _platform(prepared),
+        inputs=inputs,
+        outputs=_outputs(prepared, config, results),
+        guessed_shapes=frozenset(s.name for s in inputs if is_net and s.name not in declared),
+        placement=_placement(prepared, example) if results else "decided at the first request",
+        why_alone=why_alone,
+        example=example,
+        is_warm=bool(results),
+    )
+    return ServedModel(source, prepared, description, policy)
+
+
+def _prepare(source: Source, settings: Settings) -> PreparedModel:
+    config = source.config
+    declared = {name: Demand(spec.dtype, spec.shape) for name, spec in config.inputs.items()}
+    is_fixed = is_compiled(source.path)
+    if is_fixed or is_onnx(source.path):
+        declared = {}
+    return prepare(
+        source.path,
+        settings.init_net,
+        value_info={**declared, **(settings.value_info or {})} or None,
+        outputs=settings.outputs or (None if is_fixed else list(config.outputs)) or None,
+        **settings.options,
+    )
+
+
+def _platform(prepared: PreparedModel) -> str:
+    return "onnxruntime_onnx" if isinstance(prepared, PreparedOnnx) else "c2conv_compiled"
+
+
+def _inputs(prepared: PreparedModel, config: Config) -> tuple[TensorSpec, ...]:
+    if isinstance(prepared, PreparedNet):
+        model = prepared.model
+        if model.missing_weights:
+            remedy = f"declare them as inputs (--input, or {CONFIG_FILE})"
+            raise ModelError(model.describe_missing(model.missing_weights, remedy))
+        try:
+            infer(model.graph, model.source_types, evaluate)
+        except InvalidError as error:
+            taken = ", ".join(f"{spec.name!r} {spec.type_text}" for spec in prepared.inputs[:4])
+            raise ModelError(
+                f"{error}. Check the weights, or declare other inputs than {taken}"
+            ) from None
+        return prepared.inputs
+    names = [spec.name for spec in prepared.inputs]
+    if unknown := [name for name in config.inputs if name not in names]:
+        raise ModelError(f"{CONFIG_FILE} lists {listed(unknown)}; the inputs are {listed(names)}")
+    if others := [spec.name for spec in prepared.inputs if spec.dtype not in DATATYPES]:
+        raise ModelError(f"the protocol cannot carry the input {listed(others)}")
+    return tuple(_narrowed(spec, config.inputs.get(spec.name, spec)) for spec in prepared.inputs)
+
+
+def _narrowed(own: TensorSpec, stated: TensorSpec) -> TensorSpec:
+    """The model's own input, with the sizes that the configuration adds."""
+    try:
+        if stated.dtype is None or stated.dtype == own.dtype:
+            if own.shape is None or stated.shape is None:
+                return replace(own, shape=stated.shape if own.shape is None else own.shape)
+            return replace(own, shape=dims.same_shape(own.shape, stated.shape))
+    except InvalidError:
+        pass
+    raise ModelError(
+        f"the input {own.name!r} is {own.type_text}, and {CONFIG_FILE} says {stated.type_text}"
+    )
+
+
+def _outputs(
+    prepared: PreparedModel, config: Config, results: Sequence[Blob]
+) -> tuple[TensorSpec, ...]:
+    """What inference leaves open comes from the configuration, or else from the warm-up."""
+    specs = []
+    for index, spec in enumerate(prepared.outputs):
+        known = Demand(spec.dtype, spec.shape)
+        if stated := config.outputs.get(spec.name):
+            known = known.over(Demand(stated.dtype, stated.shape))
+        if results and (seen := TensorType.of(results[index])):
+            known = known.over(Demand(seen.dtype, (None,) * seen.ndim))
+        specs.append(TensorSpec(spec.name, known.dtype, known.shape))
+    return tuple(specs)
+
+
+def _policy(
+    prepared: PreparedModel, inputs: Sequence[TensorSpec], config: Config, settings: Settings
+) -> tuple[Policy, str | None]:
+    """How requests are to run, and why they run alone if they do."""
+    pads = settings.options.get("backend") in _COMPILE_EACH_SHAPE
+    size = settings.max_batch_size if config.max_batch_size is None else config.max_batch_size
+    why_alone: str | None
+    if size is None and pads:
+        why_alone = "this backend compiles each batch size. Set a largest size to batch"
+    elif size is not None and size < 2:
+        why_alone = f"the largest batch size is set to {size}"
+    else:
+        why_alone = _why_rows_mix(prepared, inputs)
+    delay_us = settings.max_batch_delay_ms * 1e3 if config.delay_us is None else config.delay_us
+    policy = Policy(
+        max_rows=0 if why_alone else size or DEFAULT_BATCH_SIZE,
+        delay_ns=0 if why_alone else int(delay_us * 1e3),
+        max_queue=settings.max_queue,
+        workers=config.workers or settings.workers,
+        pads=pads and not why_alone,
+    )
+    return policy, why_alone
+
+
+def _why_rows_mix(prepared: PreparedModel, inputs: Sequence[TensorSpec]) -> str | None:
+    if not inputs:
+        return "it has no inputs"
+    if fixed := [spec.name for spec in inputs if spec.shape and isinstance(spec.shape[0], int)]:
+        return f"the first size of the input {fixed[0]!r} is fixed"
+    if isinstance(prepared, PreparedNet):
+        return why_rows_mix(prepared.model, inputs)
+    if not isinstance(prepared, PreparedOnnx):
+        return "a compiled model has no graph to examine"
+    try:  # an ONNX model is examined in its Caffe2 form
+        return why_rows_mix(load_imported(prepared.model, wrap_unsupported=False), inputs)
+    except Error:
+        return "it has no Caffe2 form for all batch sizes, in which to follow its rows"
+
+
+def _warm_up(
+    source: Source,
+    prepared: PreparedModel,
+    inputs: Sequence[TensorSpec],
+    example: Mapping[str, Array],
+    settings: Settings,
+) -> Sequence[Blob]:
+    """The example's outputs; none if it fails and may itself be at fault, being made up."""
+    try:
+        return prepared.run(example)
+    except (InputError, InvalidError, EngineError) as error:
+        must_compile = isinstance(error, EngineError) and not settings.options.get("fallback", True)
+        if must_compile or _is_easy_to_feed(inputs):
+            raise
+        cause = f"made-up inputs do not fit it, so its first request will be slow: {error}"
+        log("not_warmed_up", logging.WARNING, model=source.name, reason=cause)
+        return ()
+
+
+def _is_easy_to_feed(inputs: Sequence[TensorSpec]) -> bool:
+    """One tensor of floats with known sizes: there is nothing to guess wrong."""
+    return len(inputs) < 2 and all(
+        spec.dtype in FLOATS and spec.shape is not None and dims.is_static(spec.shape[1:])
+        for spec in inputs
+    )
+
+
+def _placement(prepared: PreparedModel, example: Mapping[str, Array]) -> str:
+    if isinstance(prepared, PreparedNet):
+        program, blobs = prepared.bind(example)
+        summary = report_partition(prepared.model, program.plan_for(blobs).placement).summary
+        return f"{prepared.options.device}: {summary}"
+    if isinstance(prepared, PreparedOnnx):
+        return f"{prepared.options.device}: ONNX, with the backend {prepared.options.backend}"
+    return "cpu: compiled by TVM"

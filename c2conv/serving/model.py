@@ -1,0 +1,184 @@
+"""One version of a model, as clients see it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from c2conv.backend.model import TensorSpec
+from c2conv.backend.prepared import PreparedModel
+from c2conv.errors import EngineError, InputError, listed
+from c2conv.netdef.blobs import FLOAT32, INDICES, STRING, Array, Blob, DType
+from c2conv.ops.dims import show
+from c2conv.serving.batching import Job, Policy, Scheduler
+from c2conv.serving.config import data_type_name
+from c2conv.serving.layout import Source
+from c2conv.serving.refusals import RequestError
+from c2conv.serving.statistics import Statistics
+from c2conv.serving.tensors import DATATYPES, Output, Reply, Request
+
+_EXAMPLE_ELEMENTS_SHOWN = 256
+
+
+@dataclass(frozen=True)
+class Description:
+    """What loading found out."""
+
+    platform: str
+    inputs: Sequence[TensorSpec]
+    outputs: Sequence[TensorSpec]
+    guessed_shapes: frozenset[str]
+    """The inputs whose shape nobody declared. The net itself judges a feed of another."""
+    placement: str
+    why_alone: str | None
+    example: Mapping[str, Array]
+    is_warm: bool
+    """Whether the example ran."""
+
+
+class ServedModel:
+    def __init__(
+        self, source: Source, prepared: PreparedModel, description: Description, policy: Policy
+    ) -> None:
+        self.name, self.version = source.name, source.version
+        self.description = description
+        self.statistics = Statistics()
+        self._formats = source.config.formats
+        self._policy = policy
+        self._inputs = {spec.name: spec for spec in description.inputs}
+        self._positions = {spec.name: index for index, spec in enumerate(description.outputs)}
+        self.scheduler = Scheduler(_Runner(prepared, description), policy, self.statistics)
+
+    async def infer(self, request: Request) -> Reply:
+        if unknown := [name for name in request.outputs if name not in self._positions]:
+            raise RequestError(
+                f"the model has no output {listed(unknown)}. It has {listed(self._positions)}"
+            )
+        if len(set(request.outputs)) < len(request.outputs):
+            raise RequestError("an output is asked for twice")
+        results = await self.scheduler.submit(self._job(request.feeds))
+        names = request.outputs or self._positions
+        outputs = [Output.of(name, results[self._positions[name]]) for name in names]
+        return Reply(self.name, self.version, outputs)
+
+    def _job(self, feeds: Mapping[str, Array]) -> Job:
+        inputs = self._inputs
+        if unknown := [name for name in feeds if name not in inputs]:
+            raise RequestError(f"the model has no input {listed(unknown)}. Send {listed(inputs)}")
+        if missing := [name for name in inputs if name not in feeds]:
+            raise RequestError(f"the input {listed(missing)} is missing. Send {listed(inputs)}")
+        arrays = [feeds[name] for name in inputs]
+        are_as_described = [self._check(*pair) for pair in zip(inputs.values(), arrays)]
+        if not (self._policy.max_rows and all(are_as_described)):
+            return Job(feeds, 1, None)
+        rows = len(arrays[0])
+        may_join = rows <= self._policy.max_rows and all(len(a) == rows and a.size for a in arrays)
+        return Job(feeds, rows, tuple((a.dtype, a.shape[1:]) for a in arrays) if may_join else None)
+
+    def _check(self, spec: TensorSpec, array: Array) -> bool:
+        """Refuse a feed that cannot be right. Returns whether it has the described shape."""
+        is_other_width = array.dtype in INDICES and spec.dtype is not None and spec.dtype in INDICES
+        if spec.dtype is not None and array.dtype != spec.dtype and not is_other_width:
+            raise RequestError(
+                f"the input {spec.name!r} must be {_datatype(spec.dtype)}, "
+                f"not {_datatype(array.dtype)}"
+            )
+        if spec.shape is None:
+            return False
+        fits = len(spec.shape) == array.ndim and all(
+            want == have or not isinstance(want, int) for want, have in zip(spec.shape, array.shape)
+        )
+        if not fits and spec.name not in self.description.guessed_shapes:
+            raise RequestError(
+                f"the input {spec.name!r} must have the shape {show(_sizes(spec))}, "
+                f"not {show(array.shape)}"
+            )
+        return fits
+
+    def metadata(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "platform": self.description.platform,
+            "inputs": [_tensor(spec) for spec in self.description.inputs],
+            "outputs": [_tensor(spec) for spec in self.description.outputs],
+        }
+
+    def config(self) -> dict[str, Any]:
+        """As it is in force. Where requests are batched, Triton leaves out the batch's axis."""
+        policy = self._policy
+
+        def entry(spec: TensorSpec) -> dict[str, Any]:
+            sizes = _sizes(spec)[1 if policy.max_rows else 0 :]
+            return {"name": spec.name, "data_type": data_type_name(_dtype(spec)), "dims": sizes}
+
+        batching = {"dynamic_batching": {"max_queue_delay_microseconds": policy.delay_ns // 1000}}
+        return {
+            "name": self.name,
+            "platform": self.description.platform,
+            "backend": "c2conv",
+            "max_batch_size": policy.max_rows,
+            "input": [
+                entry(spec) | {"format": self._formats.get(spec.name, "FORMAT_NONE")}
+                for spec in self.description.inputs
+            ],
+            "output": [entry(spec) for spec in self.description.outputs],
+            "instance_group": [{"count": policy.workers}],
+        } | (batching if policy.max_rows else {})
+
+    def status(self) -> dict[str, Any]:
+        """For the page."""
+        return self.metadata() | {
+            "version": self.version,
+            "placement": self.description.placement,
+            "max_batch_size": self._policy.max_rows,
+            "not_batched_because": self.description.why_alone,
+            "example": [_example(self.description.example[name]) for name in self._inputs],
+            "queued": self.scheduler.waiting,
+            **self.statistics.summary(),
+        }
+
+
+@dataclass(frozen=True)
+class _Runner:
+    """Apart from ServedModel, so that no cycle keeps an unloaded model's weights."""
+
+    prepared: PreparedModel
+    description: Description
+
+    def __call__(self, feeds: Mapping[str, Array]) -> Sequence[Blob]:
+        try:
+            return self.prepared.run(feeds)
+        except EngineError as error:
+            # An engine does not say whose fault it was. If the example still runs, the request's.
+            if self.description.is_warm:
+                self.prepared.run(self.description.example)
+            raise InputError(f"the inputs do not fit the model: {error}") from None
+
+
+def _dtype(spec: TensorSpec) -> DType:
+    return FLOAT32 if spec.dtype is None else spec.dtype
+
+
+def _datatype(dtype: DType) -> str:
+    return DATATYPES.get(dtype, "INVALID")
+
+
+def _sizes(spec: TensorSpec) -> list[int]:
+    """The protocol has no way to say that a rank is unknown."""
+    return [-1] if spec.shape is None else [n if isinstance(n, int) else -1 for n in spec.shape]
+
+
+def _tensor(spec: TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "datatype": _datatype(_dtype(spec)), "shape": _sizes(spec)}
+
+
+def _example(array: Array) -> dict[str, Any]:
+    if array.size > _EXAMPLE_ELEMENTS_SHOWN:
+        return {"shape": array.shape}
+    items = array.ravel().tolist()
+    if array.dtype == STRING:
+        items = [item.decode() for item in items]
+    elif array.dtype.kind == "f":
+        items = [round(item, 2) for item in items]
+    return {"shape": array.shape, "data": items}

@@ -1,0 +1,152 @@
+"""The models that are being served, and changes to them. Only the event loop calls this."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from c2conv.backend.options import Options
+from c2conv.errors import Error, ModelError, listed
+from c2conv.serving.layout import Layout
+from c2conv.serving.loading import load
+from c2conv.serving.logs import log
+from c2conv.serving.model import ServedModel
+from c2conv.serving.refusals import RequestError, Status
+from c2conv.serving.settings import Settings
+
+_LOADING = "it is loading"
+
+
+class Repository:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        flags = {k: v for k, v in settings.options.items() if k != "allow_machine_code"}
+        Options(**flags)  # refuses a wrong flag once, and not for each model
+        self._layout = Layout(settings)
+        self._served: dict[str, dict[str, ServedModel]] = {}
+        self._reasons = dict.fromkeys(self._layout.names(), _LOADING)
+        """Why a model is not served, or why its last load failed."""
+        self._loader = ThreadPoolExecutor(1, "c2conv-loading")
+        self._one_change = asyncio.Lock()
+
+    def models(self, name: str = "", version: str = "") -> list[ServedModel]:
+        if not name:
+            return [model for versions in self._served.values() for model in versions.values()]
+        model = self.find(name, version)
+        return [model] if version else list(self._served[name].values())
+
+    def find(self, name: str, version: str = "") -> ServedModel:
+        """The newest version, if none is named. It may retire at the caller's next `await`."""
+        if name not in self._served:
+            if (reason := self._reasons.get(name)) is None:
+                served = f"It serves {listed(self._served)}" if self._served else "It serves none"
+                raise RequestError(f"the server has no model {name!r}. {served}", Status.NOT_FOUND)
+            status = Status.UNAVAILABLE if reason == _LOADING else Status.NOT_FOUND
+            raise RequestError(f"the model {name!r} is not available: {reason}", status)
+        versions = self._served[name]
+        if version and version not in versions:
+            raise RequestError(
+                f"the model {name!r} has no version {version!r}. It serves {listed(versions)}",
+                Status.NOT_FOUND,
+            )
+        return versions[version] if version else next(reversed(versions.values()))
+
+    def index(self) -> list[dict[str, Any]]:
+        entries = []
+        for name in sorted({*self._layout.names(), *self._served}):
+            reason = self._reasons.get(name, "")
+            if name in self._served:
+                note = {"reason": f"its last load failed: {reason}"} if reason else {}
+                ready = {"name": name, "state": "READY", **note}
+                entries += [ready | {"version": version} for version in self._served[name]]
+            else:
+                state = "LOADING" if reason == _LOADING else "UNAVAILABLE"
+                entries.append({"name": name, "state": state, "reason": reason or "not loaded"})
+        return entries
+
+    async def load_all(self) -> None:
+        """A model that fails stops no other. It is an error if nothing can ever be served."""
+        failures = []
+        for name in list(self._reasons):
+            try:
+                await self.load(name)
+            except Error as error:
+                failures.append(str(error))
+        may_load_later = self._layout.is_repository and self._settings.allow_model_control
+        if not self._served and not may_load_later:
+            raise ModelError("\n".join(failures) or f"{self._settings.path!r} holds no models")
+
+    async def load(self, name: str) -> None:
+        """The versions in service change only once all the new ones are warm."""
+        if name not in self._layout.names():
+            raise RequestError(f"the repository has no model {name!r}", Status.NOT_FOUND)
+        async with self._one_change:
+            if name not in self._served:
+                self._reasons[name] = _LOADING
+            started = time.perf_counter()
+            loaded = await asyncio.wrap_future(self._loader.submit(self._load_versions, name))
+            if isinstance(loaded, str):
+                self._reasons[name] = loaded
+                raise RequestError(f"cannot load {name!r}: {loaded}")
+            self._reasons.pop(name, None)
+            self._retire(self._served.get(name, {}).values())
+            self._served[name] = {model.version: model for model in loaded}
+            for model in loaded:
+                log(
+                    "model_loaded",
+                    model=name,
+                    version=model.version,
+                    seconds=round(time.perf_counter() - started, 2),
+                    placement=model.description.placement,
+                    batching=model.description.why_alone is None,
+                )
+
+    def _load_versions(self, name: str) -> list[ServedModel] | str:
+        """The versions, or why not."""
+        models: list[ServedModel] = []
+        try:
+            for source in self._layout.sources(name):
+                models.append(load(source, self._settings))
+        except Exception as error:
+            for model in models:
+                model.scheduler.close()
+            bug = None if isinstance(error, Error) else error
+            reason = repr(error) if bug else str(error)
+            log("model_failed", logging.ERROR, bug, model=name, reason=reason)
+            return reason
+        return models
+
+    async def unload(self, name: str) -> None:
+        async with self._one_change:
+            if name not in self._served and name not in self._layout.names():
+                raise RequestError(f"the repository has no model {name!r}", Status.NOT_FOUND)
+            self._retire(self._served.pop(name, {}).values())
+            self._reasons[name] = "it was unloaded"
+            log("model_unloaded", model=name)
+
+    def _retire(self, models: Iterable[ServedModel]) -> None:
+        """They still answer what they have accepted. Then their memory goes."""
+        schedulers = [model.scheduler for model in models]
+        for scheduler in schedulers:
+            scheduler.close()
+
+        def free() -> None:
+            while schedulers:
+                schedulers.pop().join(self._settings.timeout)
+            gc.collect()
+
+        if schedulers:
+            self._loader.submit(free)
+
+    def close(self, seconds: float) -> bool:
+        """Returns whether every run has ended."""
+        self._loader.shutdown(wait=False, cancel_futures=True)
+        schedulers = [model.scheduler for model in self.models()]
+        for scheduler in schedulers:
+            scheduler.close()
+        return all(scheduler.join(seconds) for scheduler in schedulers)

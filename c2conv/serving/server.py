@@ -1,0 +1,142 @@
+"""The server's process: it listens, loads, serves, and drains on a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+
+from c2conv.errors import Error
+from c2conv.serving import grpc_api, http_api
+from c2conv.serving.logs import log, logging_to_stderr
+from c2conv.serving.service import Service
+from c2conv.serving.settings import Settings
+
+_BACKLOG = 2048
+_KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep a connection
+
+
+def serve(settings: Settings, host: str, http_port: int, grpc_port: int) -> None:
+    """Returns once SIGTERM or SIGINT has drained the server. The port 0 takes any free one."""
+    with logging_to_stderr(), asyncio.Runner(loop_factory=_loop_factory()) as runner:
+        service = Service(settings)
+        try:
+            runner.run(_run(service, host, http_port, grpc_port))
+        finally:
+            has_ended = service.repository.close(seconds=1)
+        log("stopped")
+        if not has_ended:  # nobody waits for that run, and an engine cannot be torn down under it
+            os._exit(0)
+
+
+def listen(host: str, port: int, settings: Settings) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        reason = os.strerror(error.errno) if type(error) is OSError and error.errno else error
+        raise Error(
+            f"cannot listen on {host}:{port}: {reason}. Choose another --host or --http-port"
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if settings.token is None and not ipaddress.ip_address(address[0]).is_loopback:
+        message = "anyone who reaches this address may use the models. Set C2CONV_TOKEN"
+        log("warning", logging.WARNING, message=message)
+    return listener
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@contextmanager
+def on_stop_signal(stop: Callable[[], object]) -> Iterator[None]:
+    """The first signal calls `stop`, and a second ends the process at once."""
+    numbers = signal.SIGINT, signal.SIGTERM
+
+    def handle(*_: object) -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        stop()
+
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    try:
+        import uvloop
+    except ImportError:  # Windows has none
+        return None
+    return uvloop.new_event_loop
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # one handler drains both protocols
+
+
+async def _run(service: Service, host: str, http_port: int, grpc_port: int) -> None:
+    settings, loop, stopping = service.settings, asyncio.get_running_loop(), asyncio.Event()
+    with (
+        listen(host, http_port, settings) as listener,
+        on_stop_signal(lambda: loop.call_soon_threadsafe(stopping.set)),
+    ):
+        address, http_port = listener.getsockname()[:2]
+        grpc_server = grpc_api.build_server(service)
+        try:
+            grpc_port = grpc_server.add_insecure_port(endpoint(address, grpc_port))
+        except RuntimeError:
+            raise Error(
+                f"cannot listen on {host}:{grpc_port}. Choose another --grpc-port"
+            ) from None
+        config = uvicorn.Config(
+            http_api.build_app(service),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=settings.drain_timeout,  # type: ignore[arg-type]
+        )
+        http_server = _HttpServer(config)
+        await grpc_server.start()
+        http_task = asyncio.create_task(http_server.serve([listener]))
+        where: dict[str, Any] = {
+            "http": f"http://{endpoint(address, http_port)}",
+            "grpc": endpoint(address, grpc_port),
+        }
+        log("listening", **where)
+
+        loading, stopped = (
+            asyncio.create_task(service.start()),
+            asyncio.create_task(stopping.wait()),
+        )
+        try:
+            await asyncio.wait((loading, stopped), return_when=asyncio.FIRST_COMPLETED)
+            if loading.done():
+                loading.result()
+                log("ready", **where, models=len(service.repository.models()))
+                await stopped
+            log("draining")
+        finally:
+            loading.cancel()
+            service.drain()
+            http_server.should_exit = True
+            await asyncio.gather(http_task, grpc_server.stop(settings.drain_timeout))

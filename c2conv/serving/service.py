@@ -1,0 +1,222 @@
+"""What the server does, whichever protocol asks. Answers are the protocol's objects, as dicts."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter_ns
+from typing import Any, Self, TypeVar
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+
+from c2conv import __version__
+from c2conv.serving import statistics
+from c2conv.serving.logs import log
+from c2conv.serving.model import ServedModel
+from c2conv.serving.refusals import RequestError, Status
+from c2conv.serving.repository import Repository
+from c2conv.serving.settings import MEBIBYTE, Settings
+from c2conv.serving.tensors import Reply, Request
+
+T = TypeVar("T")
+
+_EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
+_SLOW_ELEMENTS = 1 << 14
+
+
+class Service:
+    """Only the event loop calls this."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.repository = Repository(settings)
+        self.is_ready = False
+        self.held_bytes = 0
+        self.responses: Counter[tuple[str, str]] = Counter()
+        # One thread, since parsed JSON is large and the parsers hold the interpreter's lock anyway.
+        self._codec = ThreadPoolExecutor(1, "c2conv-codec")
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    async def start(self) -> None:
+        await self.repository.load_all()
+        self.is_ready = True
+
+    def drain(self) -> None:
+        self.is_ready = False
+        for model in self.repository.models():
+            model.scheduler.hurry()
+
+    def authorize(self, header: str | None) -> None:
+        if (token := self.settings.token) is None:
+            return
+        scheme, _, given = (header or "").partition(" ")
+        matches = hmac.compare_digest(given.strip().encode(errors="replace"), token.encode())
+        if scheme.lower() != "bearer" or not matches:
+            cause = "the token is wrong" if header else "this server needs a token"
+            raise RequestError(
+                f"{cause}. Send the header 'Authorization: Bearer TOKEN'", Status.UNAUTHENTICATED
+            )
+
+    def metadata(self) -> dict[str, Any]:
+        return {"name": "c2conv", "version": __version__, "extensions": _EXTENSIONS}
+
+    def is_model_ready(self, name: str, version: str) -> bool:
+        try:
+            self.repository.find(name, version)
+        except RequestError:
+            return False
+        return True
+
+    def model_metadata(self, name: str, version: str) -> dict[str, Any]:
+        metadata = self.repository.find(name, version).metadata()
+        return metadata | {"versions": [model.version for model in self.repository.models(name)]}
+
+    def model_config(self, name: str, version: str) -> dict[str, Any]:
+        return self.repository.find(name, version).config()
+
+    def statistics(self, name: str, version: str) -> dict[str, Any]:
+        return {
+            "model_stats": [
+                {"name": model.name, "version": model.version, **model.statistics.report()}
+                for model in self.repository.models(name, version)
+            ]
+        }
+
+    def index(self, only_ready: bool) -> list[dict[str, Any]]:
+        return [e for e in self.repository.index() if e["state"] == "READY" or not only_ready]
+
+    def status(self) -> dict[str, Any]:
+        """For the page."""
+        return {
+            "version": __version__,
+            "ready": self.is_ready,
+            "models": [model.status() for model in self.repository.models()],
+            "problems": [entry for entry in self.repository.index() if "reason" in entry],
+        }
+
+    async def load(self, name: str, parameters: Collection[str]) -> None:
+        self._require_control()
+        if parameters:
+            raise RequestError("a load takes no config and no files. Put them in the repository")
+        await _to_the_end(self.repository.load(name))
+
+    async def unload(self, name: str) -> None:
+        self._require_control()
+        await _to_the_end(self.repository.unload(name))
+
+    def _require_control(self) -> None:
+        if not self.settings.allow_model_control:
+            raise RequestError(
+                "load and unload are off. Start the server with --allow-model-control",
+                Status.PERMISSION_DENIED,
+            )
+
+    async def convert(self, elements: int, function: Callable[[], T]) -> T:
+        """Work that goes element by element leaves the event loop, unless it is small."""
+        if elements < _SLOW_ELEMENTS:
+            return function()
+        return await asyncio.wrap_future(self._codec.submit(function))
+
+    def metrics(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        """Prometheus' hook."""
+        models = self.repository.models()
+        samples = [(m.name, m.version, m.statistics, m.scheduler.waiting) for m in models]
+        return statistics.metrics(samples, self.responses, self.held_bytes)
+
+
+async def _to_the_end(change: Awaitable[None]) -> None:
+    """A client that leaves does not leave a change half made."""
+    task = asyncio.ensure_future(change)
+    task.add_done_callback(lambda task: task.cancelled() or task.exception())
+    await asyncio.shield(task)
+
+
+class Exchange:
+    """One request, from its first byte to its answer: its deadline, its memory and its record."""
+
+    def __init__(self, service: Service, protocol: str) -> None:
+        self._service = service
+        self._protocol = protocol
+        self._started_ns = perf_counter_ns()
+        self._seconds = service.settings.timeout
+        self._deadline = asyncio.timeout(self._seconds)
+        self.held = 0
+        self._model: ServedModel | None = None
+        self._id = ""
+
+    async def __aenter__(self) -> Self:
+        await self._deadline.__aenter__()
+        return self
+
+    async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._service.held_bytes -= self.held
+        try:
+            await self._deadline.__aexit__(kind, error, traceback)
+        except TimeoutError:
+            self._record(Status.DEADLINE_EXCEEDED.name)
+            cause = f"the request timed out after {self._seconds:g} s"
+            raise RequestError(cause, Status.DEADLINE_EXCEEDED) from None
+        if isinstance(error, Exception):
+            self._record(
+                (error.status if isinstance(error, RequestError) else Status.INTERNAL).name
+            )
+        else:
+            self._record(Status.CANCELLED.name if error else "OK")
+
+    def hold(self, count: int) -> None:
+        """Count these bytes as this request's, or refuse it."""
+        service, settings = self._service, self._service.settings
+        self.check_size(self.held + count)
+        if service.held_bytes + count > settings.max_held_bytes:
+            raise RequestError(
+                f"the server holds all the {settings.max_held_bytes / MEBIBYTE:g} MiB of requests "
+                "that it may. Retry later",
+                Status.UNAVAILABLE,
+            )
+        self.held += count
+        service.held_bytes += count
+
+    def check_size(self, count: int) -> None:
+        if count > (settings := self._service.settings).max_body_bytes:
+            raise RequestError(
+                f"the request is over the limit of {settings.max_body_mb:g} MiB (--max-body-mb)",
+                Status.RESOURCE_EXHAUSTED,
+            )
+
+    def address(self, name: str, version: str) -> None:
+        """Refuse, before any work on the body, a request that has no model or no room."""
+        self._model = self._service.repository.find(name, version)
+        self._model.scheduler.require_room()
+
+    async def infer(self, name: str, version: str, request: Request) -> Reply:
+        self._id = request.id
+        if request.timeout < self._seconds:
+            when = (self._deadline.when() or 0) - self._seconds + request.timeout
+            self._seconds = request.timeout
+            self._deadline.reschedule(when)
+        self._model = self._service.repository.find(name, version)  # a load may have replaced it
+        return await self._model.infer(request)
+
+    def _record(self, status: str) -> None:
+        if (model := self._model) is None:
+            return
+        ns = perf_counter_ns() - self._started_ns
+        model.statistics.add_request(ns, succeeded=status == "OK")
+        if self._service.settings.log_requests:
+            log(
+                "request",
+                protocol=self._protocol,
+                model=model.name,
+                version=model.version,
+                id=self._id[:200],
+                status=status,
+                ms=round(ns / 1e6, 2),
+            )
