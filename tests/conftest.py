@@ -39,3 +39,13 @@ def cli():
         return result
 
     return invoke
+
+
+@pytest.fixture
+def digits(tmp_path, monkeypatch):
+    """The working directory, holding the demo model and inputs for it in the folder `digits`."""
+    from c2conv.models.demo import save_example
+
+    monkeypatch.chdir(tmp_path)
+    save_example(tmp_path / "digits")
+    return tmp_path / "digits"

@@ -9,7 +9,7 @@ from c2conv.converters.to_onnx.formulas import Term
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.rois import split_rois
 from c2conv.converters.to_onnx.values import Value
-from c2conv.netdef.blobs import FLOAT32, INT32
+from c2conv.netdef.blobs import INT32
 from c2conv.netdef.net import Op
 from c2conv.ops import pyramid
 
@@ -25,8 +25,10 @@ def collect(g: Builder, op: Op, *inputs: Value) -> Value:
 @export_rule("DistributeFpnProposals")
 def distribute(g: Builder, op: Op, rois: Value) -> list[Value]:
     levels = op.decoded(pyramid.levels)
-    images, boxes = split_rois(g, rois, 4)
-    rows = Term(g, rois) if rois.shape[1] == 5 else images.cast(FLOAT32).unsqueeze(1).join(boxes)
+    _, boxes = split_rois(g, rois, 4)
+    rows = (
+        Term(g, rois) if rois.shape[1] == 5 else Term(g, rois).apply("Pad", [0, 1, 0, 0]).part(-5)
+    )
     areas = (boxes.part(2) - boxes.part(0, 2) + levels.margin).reduce("ReduceProd", 1)
     sizes = areas.apply("Sqrt") / levels.canonical_size + pyramid.LEVEL_EPSILON
     assigned = (sizes.apply("Log") / math.log(2) + levels.canonical).apply("Floor")
