@@ -31,6 +31,12 @@ class FeedArguments:
     def paths(self) -> list[str]:
         return [_split(item)[1] for item in self.items]
 
+    @property
+    def has_uncropped_image(self) -> bool:
+        from c2conv.formats.arrays import holds_arrays
+
+        return not (self.image_flags["size"] or all(map(holds_arrays, self.paths)))
+
     def read(self, inputs: Sequence[TensorSpec]) -> dict[str, Array]:
         """A file without a name feeds the first input that nothing else feeds."""
         from c2conv.formats.arrays import holds_arrays, read_arrays

@@ -10,7 +10,7 @@ import click
 from c2conv.cli import console
 from c2conv.cli.feeds import FeedArguments, feed_arguments
 from c2conv.cli.options import ModelArguments, backend_options, json_option, model_arguments
-from c2conv.errors import InputError
+from c2conv.errors import InputError, InvalidError
 
 if TYPE_CHECKING:
     from c2conv.netdef.blobs import Array, Blob
@@ -50,12 +50,17 @@ def command(
     model.check_outputs(output, also_read=[*feeds.paths, labels])
     names = read_labels(labels) if labels else {}
     prepared = model.prepare(**options)
-    results = dict(prepared.run(feeds.read(prepared.inputs)).items())
+    try:
+        results = dict(prepared.run(feeds.read(prepared.inputs)).items())
+    except InvalidError as error:
+        if not feeds.has_uncropped_image:
+            raise
+        raise InputError(f"{error}. Crop the image to the trained size, as in --size 224") from None
     report: dict[str, Any] = {"outputs": [_summary(*item) for item in results.items()]}
-    if output:
-        write_arrays(output, results)
     if labels or top:
         report["classes"] = _top_classes(next(iter(results.values())), names, top or _TOP_CLASSES)
+    if output:
+        write_arrays(output, results)
     if output == STANDARD_STREAM:
         return
     if as_json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import cycle, islice
 from typing import TypeAlias
 
 from google.protobuf import text_format
@@ -14,7 +15,7 @@ from c2conv.formats.files import PathLike, label_of, map_file, release_pages
 from c2conv.formats.sniff import Kind, decode_text, sniff
 from c2conv.netdef import wire
 from c2conv.netdef.net import Net, Op
-from c2conv.netdef.schema import NetDef, OperatorDef
+from c2conv.netdef.schema import Argument, NetDef, OperatorDef
 from c2conv.netdef.text import parse_text
 
 NetSource: TypeAlias = Message | Net | bytes | bytearray | memoryview | PathLike
@@ -57,8 +58,8 @@ def parse_net(data: memoryview, label: str) -> Net:
         ) from None
     except RecursionError:
         raise LimitError(f"{label} nests nets deeper than protobuf can read") from None
-    except DecodeError as error:
-        if "depth" in str(error).lower():
+    except DecodeError:
+        if _nests_too_deep(data):
             raise LimitError(f"{label} nests nets deeper than protobuf can read") from None
         raise FileError(f"{label} is damaged, or is not a Caffe2 net. Export it again") from None
     except text_format.ParseError as error:
@@ -70,6 +71,28 @@ def parse_net(data: memoryview, label: str) -> Net:
     if not all(op.type for op in net.ops) or not (net.ops or net.name or net.external_outputs):
         raise FileError(f"{label} holds no Caffe2 operators. Give a NetDef, as Caffe2 saves it")
     return net
+
+
+def _nests_too_deep(net: memoryview) -> bool:
+    """protobuf reports its limit of 100 nested messages as it reports damage."""
+    messages = [net]
+    numbers = [
+        {NetDef.OP_FIELD_NUMBER},
+        {OperatorDef.ARG_FIELD_NUMBER},
+        {Argument.N_FIELD_NUMBER, Argument.NETS_FIELD_NUMBER},
+    ]
+    try:
+        for wanted in islice(cycle(numbers), 100):
+            messages = [
+                message[field.body : field.end]
+                for message in messages
+                if not wire.starts_with_floats(message)
+                for field in wire.fields(message)
+                if field.number in wanted and field.kind == wire.DELIMITED
+            ]
+    except DecodeError:
+        return False
+    return bool(messages)
 
 
 def bytes_of(source: object, role: str) -> memoryview:

@@ -14,6 +14,7 @@ NET = c2conv.load_net(demo.FOLDER / "predict_net.pb")
 TEXT = "# café\n" + text_format.MessageToString(NET)
 
 
+@pytest.mark.filterwarnings("ignore:skipped unknown fields")
 @pytest.mark.parametrize(
     "data",
     [
