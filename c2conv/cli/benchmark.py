@@ -39,7 +39,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--batch", type=_COUNT, metavar="N", help="For generated inputs; 1 by default.")
 @click.option(
     "--seconds",
-    type=click.FloatRange(0, 86400),
+    type=float,
     default=3.0,
     metavar="S",
     help="How long to time each backend; 3 by default.",

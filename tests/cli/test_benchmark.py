@@ -40,3 +40,8 @@ def test_a_backend_that_cannot_run_the_model_leaves_the_others_their_rows(cli, t
 
 def test_a_misspelt_backend_is_refused_before_any_timing(cli, model):
     assert "no backend 'ort'" in cli("benchmark", model, "--backend", "native,ort", code=1).stderr
+
+
+@pytest.mark.parametrize("seconds", ["nan", "inf", "-1"])
+def test_a_time_that_never_ends_is_refused(cli, model, seconds):
+    assert "0 seconds or more" in cli("benchmark", model, "--seconds", seconds, code=1).stderr

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 import re
 import sys
@@ -20,7 +21,7 @@ import numpy as np
 from c2conv.backend.diagnostics.profiling import Profile, profile_runs
 from c2conv.backend.feeds import Feeds
 from c2conv.backend.prepared import PreparedModel
-from c2conv.errors import EngineError, ModelWarning, warn
+from c2conv.errors import EngineError, InputError, ModelWarning, warn
 from c2conv.netdef.blobs import Blob
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -38,6 +39,10 @@ class Load:
     """For each client, in the place of `seconds`."""
     clients: int = 1
     profile: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seconds < math.inf:
+            raise InputError(f"the time must be 0 seconds or more, not {self.seconds}")
 
 
 @dataclass(frozen=True)

@@ -82,12 +82,13 @@ class OnnxSubject:
         self._feeds = {name: blob for name, blob in feeds.items() if name in taken}
 
     def outputs(self) -> dict[str, Blob]:
-        wanted, names = self._model.output_names, [info.name for info in self._proto.graph.output]
-        if set(wanted) <= set(names):
-            names = list(wanted)
-        elif len(wanted) != len(names):
+        wanted, given = self._model.output_names, [info.name for info in self._proto.graph.output]
+        names = [name if name in given else f"{name}_out" for name in wanted]
+        if len(wanted) == len(given) and wanted == self._model.net.external_outputs:
+            names = names if set(names) <= set(given) else given  # another tool renamed them
+        elif not set(names) <= set(given):
             raise ModelError(
-                f"the net gives {listed(wanted)}, and the ONNX model {listed(names)}. "
+                f"the net gives {listed(wanted)}, and the ONNX model {listed(given)}. "
                 "Name the outputs that it was converted with (--outputs)"
             )
         results = PreparedOnnx(self._proto, self._options).run(self._feeds)
@@ -131,7 +132,8 @@ class OnnxSubject:
         try:
             graph, types = model.graph.pruned(), model.source_types
             conversion = Conversion(graph, types, opset, evaluate, model.output_names)
-            conversion.model()
+            again = [(node.op_type, node.outputs[0].name) for node in conversion.model().graph]
         except Error:
             return {}
-        return conversion.values
+        is_same = again == [(node.op_type, *node.output[:1]) for node in self._proto.graph.node]
+        return conversion.values if is_same else {}

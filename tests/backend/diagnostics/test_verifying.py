@@ -70,6 +70,12 @@ def test_a_file_with_other_names_is_only_known_to_diverge_by_its_output():
     assert (divergence.place.index, divergence.cause) == (4, "unseen")
 
 
+def test_an_asked_output_is_not_compared_with_another_that_the_file_has():
+    exported = c2conv.caffe2_to_onnx(*model())
+    with pytest.raises(c2conv.Error, match="gives 'logits', and the ONNX model 'y'"):
+        c2conv.verify(*model(), onnx_model=exported, outputs=["logits"])
+
+
 def test_a_file_that_onnxruntime_refuses_does_not_pass():
     net, weights = model()
     exported = c2conv.caffe2_to_onnx(net, weights)
