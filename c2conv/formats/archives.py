@@ -14,6 +14,7 @@ import numpy as np
 
 from c2conv import limits
 from c2conv.errors import FileError, LimitError, listed, printable, warn
+from c2conv.formats.arrays import write_arrays
 from c2conv.formats.files import PathLike, atomic_write
 from c2conv.netdef.blobs import STRING, Array, Blob, Packing, Quantization, Quantized
 
@@ -100,19 +101,8 @@ def write_archive(path: PathLike, blobs: Mapping[str, Blob]) -> list[str]:
             arrays[name] = blob.astype(bytes)
     if left := [name for name in blobs if name not in arrays]:
         warn(f"{listed(left)} was left out, since this format cannot hold its type")
-    (_write_npz if is_npz else _write_safetensors)(path, arrays)
+    (write_arrays if is_npz else _write_safetensors)(path, arrays)
     return [name for name in blobs if name in arrays]
-
-
-def _write_npz(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    """Not `np.savez`, which takes a blob called "file" for its own parameter."""
-    if unsafe := [n for n in arrays if "\0" in n or ".." in n.replace("\\", "/").split("/")]:
-        raise FileError(f"{listed(unsafe)} is no safe name in a zip archive. Write .safetensors")
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.comment = _VERSION.encode()
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array, allow_pickle=False)
 
 
 def _write_safetensors(path: PathLike, arrays: Mapping[str, Array]) -> None:

@@ -48,6 +48,9 @@ def write_arrays(path: PathLike, blobs: Mapping[str, Blob]) -> None:
             f"a .npy file holds one array, and there are {listed(blobs)}. "
             "Write a .npz file, or choose one with --outputs"
         )
+    unsafe = [name for name in blobs if "\0" in name or ".." in name.replace("\\", "/").split("/")]
+    if unsafe and not is_single:
+        raise FileError(f"{listed(unsafe)} is no safe name in a zip archive. Choose another format")
     with atomic_write(path) as file:
         if is_single:
             _write_array(file, *blobs.values())
