@@ -25,6 +25,8 @@ docs: $(VENV)/.base
 schema: $(VENV)/.dev
 	cd c2conv/netdef && $(abspath $(BIN))/python -m grpc_tools.protoc -I. \
 		--descriptor_set_out=caffe2.desc --pyi_out=. caffe2.proto && mv caffe2_pb2.pyi schema.pyi
+	cd c2conv/serving && $(abspath $(BIN))/python -m grpc_tools.protoc -I. \
+		--descriptor_set_out=inference.desc inference.proto
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

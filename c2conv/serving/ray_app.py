@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from ray.serve import Application
 
 DEPLOYMENT = "c2conv"
-_REQUESTS_PER_REPLICA = 16
+_MOST_REQUESTS_PER_REPLICA = 64
+_AUTOSCALING = {"target_ongoing_requests": 16, "look_back_period_s": 12, "upscale_delay_s": 2}
+_TEXT_FIELDS = ("path", "name", "init_net", "token")
 _OBJECT_STORE_BYTES = 256 << 20  # tensors reach a replica without passing through it
 _LOCAL_CLUSTER = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -60,12 +62,12 @@ class Replica:
 
 def application(settings: Settings, min_replicas: int = 1, max_replicas: int = 1) -> Application:
     """Every node must find the models at the same path."""
-    from ray import serve
-
     if settings.allow_model_control:
         raise Error("on Ray, a load would reach one replica only. Deploy again to change models")
     if not 1 <= min_replicas <= max_replicas:
         raise Error(f"replicas must be 1 or more, least first, not {min_replicas}:{max_replicas}")
+    from ray import serve
+
     # Ray books these cores for a replica, so an engine must not take all of the node's.
     options = {**settings.options, "threads": settings.options.get("threads") or 1}
     uses_gpu = options.get("device", "cpu") != "cpu"
@@ -76,12 +78,10 @@ def application(settings: Settings, min_replicas: int = 1, max_replicas: int = 1
     scaling: dict[str, Any] = {"num_replicas": min_replicas}
     if min_replicas < max_replicas:
         bounds = {"min_replicas": min_replicas, "max_replicas": max_replicas}
-        scaling = {
-            "autoscaling_config": bounds | {"target_ongoing_requests": _REQUESTS_PER_REPLICA}
-        }
+        scaling = {"autoscaling_config": _AUTOSCALING | bounds}
     deployment = serve.deployment(
         name=DEPLOYMENT,
-        max_ongoing_requests=4 * _REQUESTS_PER_REPLICA,
+        max_ongoing_requests=_MOST_REQUESTS_PER_REPLICA,
         max_queued_requests=settings.max_queue,
         graceful_shutdown_timeout_s=settings.drain_timeout,
         max_constructor_retry_count=3,
@@ -108,9 +108,6 @@ def build(arguments: Mapping[str, Any]) -> Application:
     least = values.pop("min_replicas", 1)
     most = values.pop("max_replicas", least)
     return application(Settings(**values), least, most)
-
-
-_TEXT_FIELDS = ("path", "name", "init_net", "token")
 
 
 def _parsed(name: str, value: Any) -> Any:

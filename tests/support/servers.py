@@ -24,11 +24,11 @@ PATIENCE = 90
 HELD = 1000.0  # Gate holds a run whose input starts with this or more
 
 
-def wait_until(condition):
+def wait_until(condition, pause=0.01):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(pause)
     return result
 
 
