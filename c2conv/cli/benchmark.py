@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from c2conv import progress
 from c2conv.cli import console
 from c2conv.cli.feeds import FeedArguments, feed_arguments
 from c2conv.cli.options import ModelArguments, backend_options, json_option, model_arguments
-from c2conv.errors import EngineError, FileError, UnsupportedNetError, listed, warn
+from c2conv.errors import EngineError, Error, FileError, UnsupportedNetError, listed, warn
 
 if TYPE_CHECKING:
     from c2conv.backend.diagnostics.benchmarking import Measurement
@@ -130,12 +131,17 @@ def _backends(model: ModelArguments, given: list[str], device: str) -> dict[str,
 def _inputs(
     model: ModelArguments, feeds: FeedArguments, batch: int, allow_machine_code: bool
 ) -> dict[str, Array]:
+    from c2conv.backend.diagnostics.verifying import load_pair
     from c2conv.backend.samples import plain_feeds, sample_feeds
     from c2conv.formats.nets import is_compiled, is_onnx
 
     if is_onnx(model.path) or is_compiled(model.path):
         specs = model.prepare(allow_machine_code=allow_machine_code).inputs
-        return feeds.read(specs) if feeds.items else plain_feeds(specs, batch)
+        if feeds.items:
+            return feeds.read(specs)
+        with suppress(Error):  # its import tells which sizes and indices fit
+            return sample_feeds(load_pair(model.path, None, None, None, model.outputs)[0], batch)
+        return plain_feeds(specs, batch)
     loaded = model.load()
     return feeds.read(loaded.inputs) if feeds.items else sample_feeds(loaded, batch)
 

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import c2conv
+from c2conv.models import demo
 from c2conv.netdef.build import make_op
 from tests.support.saved import perceptron, save_model
 
@@ -36,6 +38,12 @@ def test_a_backend_that_cannot_run_the_model_leaves_the_others_their_rows(cli, t
     result = cli("benchmark", model, *flags, code=1)
     assert "native: the slowest steps" in result.stdout
     assert "on onnxruntime: cannot run all of the net" in result.stderr
+
+
+def test_an_onnx_model_gets_an_image_size_that_fits(cli, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(c2conv.caffe2_to_onnx(demo.FOLDER).SerializeToString())
+    result = cli("benchmark", tmp_path / "m.onnx", "--backend", "auto", "--runs", 1)
+    assert "On 'image' float32[1,1,8,8]" in result.stdout
 
 
 def test_a_misspelt_backend_is_refused_before_any_timing(cli, model):
