@@ -14,7 +14,10 @@ from pathlib import Path
 from c2conv.netdef.build import make_net, make_op
 
 ROUNDS = 3
-BUILD = "import sys, pathlib, c2conv.models.seeded as s; s.build('vgg16').save(pathlib.Path(sys.argv[1]))"
+BUILD = """
+import pathlib, sys, c2conv.models.seeded
+c2conv.models.seeded.build("vgg16").save(pathlib.Path(sys.argv[1]))
+"""
 FLOOR = """
 import os, sys
 data = memoryview(open(sys.argv[1], "rb").read())
