@@ -98,7 +98,8 @@ def test_every_pure_operator_has_a_case():
         and not (rule.stateful or rule.random is True)
     }
     needs_a_gpu_to_record = {("CopyCPUToGPU", ""), ("CopyGPUToCPU", "")}
-    assert sorted(ours - covered - needs_a_gpu_to_record) == []
+    not_in_caffe2 = {("RecurrentNetworkBackward", "")}  # tests/compat checks its results
+    assert sorted(ours - covered - needs_a_gpu_to_record - not_in_caffe2) == []
 
 
 def test_every_export_rule_has_a_kernel_and_a_shape_rule():

@@ -15,6 +15,8 @@ from c2conv.ops.registry import Inputs, shape_rule
 from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank
 
 TIMESTEP = TensorType(INT32, (1,))
+BACKWARD = "RecurrentNetworkBackward"
+"""Our gradient operator. Caffe2's reads workspaces that the forward pass left behind."""
 
 
 @dataclass(frozen=True)

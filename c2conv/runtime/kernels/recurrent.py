@@ -29,7 +29,13 @@ def _beats_engines(op: Op, threads: int) -> bool:
     "RecurrentNetwork", beats_engines=_beats_engines, limits="links and first states span one step"
 )
 def recurrent_network(ctx: Context, op: Op, first: Array, *others: Blob) -> list[Array]:
-    rnn, inputs = op.decoded(recurrent.recurrence), (first, *others)
+    histories = unrolled(ctx, op, (first, *others))
+    return [histories[index][start:] for index, start in op.decoded(recurrent.recurrence).results]
+
+
+def unrolled(ctx: Context, op: Op, inputs: Sequence[Blob]) -> list[Array]:
+    """Each state's history, from its first value on."""
+    rnn, first = op.decoded(recurrent.recurrence), inputs[0]
     shapes = recurrent.state_shapes(op, inputs)
     blobs = dict(zip(op.inputs, inputs))
     histories = [ctx.output((len(first) + 1, *shape[1:]), FLOAT32) for shape in shapes]
@@ -41,7 +47,18 @@ def recurrent_network(ctx: Context, op: Op, first: Array, *others: Blob) -> list
             _run_lstm(ctx, layer, blobs, first, histories)
     else:
         _run_steps(ctx, rnn, blobs, len(first), histories)
-    return [histories[index][start:] for index, start in rnn.results]
+    return histories
+
+
+def step_sequences(
+    rnn: recurrent.Recurrence, blobs: Mapping[str, Blob], steps: int, histories: Sequence[Array]
+) -> dict[str, Array]:
+    """The step net's inputs that change, for all steps."""
+    sequences = {inner: blobs[outer] for inner, outer in rnn.sequences.items()}
+    for state, history in zip(rnn.states, histories):
+        sequences |= dict.fromkeys(state.reads, history)
+    sequences[rnn.timestep] = np.arange(steps, dtype=INT32)
+    return sequences
 
 
 def _run_steps(
@@ -51,10 +68,7 @@ def _run_steps(
     steps: int,
     histories: Sequence[Array],
 ) -> None:
-    sequences = {inner: blobs[outer] for inner, outer in rnn.sequences.items()}
-    for state, history in zip(rnn.states, histories):
-        sequences |= dict.fromkeys(state.reads, history)
-    sequences[rnn.timestep] = np.arange(steps, dtype=INT32)
+    sequences = step_sequences(rnn, blobs, steps, histories)
     writes, shapes = rnn.writes, [history[:1].shape for history in histories]
     for time in range(steps):
         for name, sequence in sequences.items():
