@@ -158,7 +158,7 @@ def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iter
         flat = blob.reshape(-1)
         head = BlobProto(name=name, type=_TENSOR).SerializeToString()
         for begin in range(0, max(flat.size, 1), chunk_size):
-            body = _encode_chunk(name, Chunk(blob.shape, begin, flat[begin : begin + chunk_size]))
+            body = encode_chunk(name, Chunk(blob.shape, begin, flat[begin : begin + chunk_size]))
             yield head + wire.header(BlobProto.TENSOR_FIELD_NUMBER, len(body)) + body
     elif isinstance(blob, Serialized):
         for chunk in blob.chunks:
@@ -175,7 +175,7 @@ def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iter
         raise UnsupportedError(f"{name!r} is a {type(blob).__name__}, which has no saved form")
 
 
-def _encode_chunk(name: str, chunk: Chunk) -> bytes:
+def encode_chunk(name: str, chunk: Chunk) -> bytes:
     values, dtype = chunk.values, chunk.values.dtype
     if dtype not in blobs.DATA_TYPES:
         raise UnsupportedError(f"{name!r} is {dtype}, which Caffe2 lacks")

@@ -38,7 +38,7 @@ def read_net(source: NetSource, role: str = "the net") -> Net:
         return Net.from_proto(source)
     data = bytes_of(source, role)
     if isinstance(source, Message) and source.DESCRIPTOR.name == "NetDef":
-        return _parse_binary(data)
+        return parse_binary_net(data)
     return parse_net(data, label_of(source, role))
 
 
@@ -48,7 +48,7 @@ def parse_net(data: memoryview, label: str) -> Net:
         raise FileError(f"{label} is {kind.value}")
     try:
         if kind is Kind.BINARY_NET:
-            net = _parse_binary(data)
+            net = parse_binary_net(data)
         else:
             net = Net.from_proto(parse_text(decode_text(data)))
     except wire.TruncatedError:
@@ -123,7 +123,7 @@ def _is_kind(source: object, kind: Kind) -> bool:
     return (is_file or is_data) and sniff(bytes_of(source, "the model")) is kind
 
 
-def _parse_binary(data: memoryview) -> Net:
+def parse_binary_net(data: memoryview) -> Net:
     """Operator by operator, so that a net may be larger than protobuf's 2 GB."""
     ops: list[Op] = []
     rest = []

@@ -1,0 +1,86 @@
+"""Caffe2's Python API on c2conv's runtime, for old scripts.
+
+`python/` and `proto/` hold the modules that scripts import, with Caffe2's names. `execution/`
+runs nets and plans over a mutable workspace, and `gradients/` builds backward passes.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+from c2conv.errors import Error
+
+__all__ = ["install"]
+
+_OFFERED = {"python", "proto"}
+
+
+def install() -> None:
+    """Make `caffe2.python` and `caffe2.proto` resolve to c2conv, in this process."""
+    if any(isinstance(finder, _Alias) for finder in sys.meta_path):
+        return
+    if "caffe2" in sys.modules:
+        raise Error("real Caffe2 is imported already. Call c2conv.compat.install() before that")
+    sys.meta_path.insert(0, _Alias())
+
+
+class _Alias(MetaPathFinder, Loader):
+    """Gives our modules a second name, so that both names share one workspace."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        root, *parts = name.split(".")
+        if root != "caffe2":
+            return None
+        if parts and not (parts[0] in _OFFERED and importlib.util.find_spec(_ours(name))):
+            raise _no_module(name)
+        return ModuleSpec(name, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ != "caffe2":
+            sys.modules[module.__name__] = importlib.import_module(_ours(module.__name__))
+
+
+def _ours(name: str) -> str:
+    return __name__ + name.removeprefix("caffe2")
+
+
+def _theirs(name: str) -> str:
+    return "caffe2" + name.removeprefix(__name__)
+
+
+def _refusal(name: str) -> str:
+    return f"c2conv.compat does not offer {name}. docs/compat.md lists what it has"
+
+
+def _no_module(name: str) -> ModuleNotFoundError:
+    return ModuleNotFoundError(_refusal(name), name=name)
+
+
+def submodules_of(package: str) -> Callable[[str], ModuleType]:
+    """A package's `__getattr__`, so that `from package import missing` says what is wrong."""
+
+    def get(name: str) -> ModuleType:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if importlib.util.find_spec(f"{package}.{name}") is None:
+            raise _no_module(_theirs(f"{package}.{name}"))
+        return importlib.import_module(f"{package}.{name}")
+
+    return get
+
+
+def missing_from(module: str) -> Callable[[str], object]:
+    """A module's `__getattr__`, which says that we do not offer a name."""
+
+    def get(name: str) -> object:
+        raise AttributeError(_refusal(_theirs(f"{module}.{name}")))
+
+    return get

@@ -1,0 +1,279 @@
+"""Net, which builds a NetDef one operator at a time."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from c2conv.compat.building.operators import (
+    BlobReference,
+    CreateOperator,
+    GradientSlice,
+    ScopedName,
+    as_list,
+    python_token,
+    require_operator,
+)
+from c2conv.compat.gradients.backward import backward_pass
+from c2conv.compat.proto import caffe2_pb2
+from c2conv.compat.python import utils
+from c2conv.netdef.build import make_fill
+from c2conv.netdef.dataflow import Namer, free_blobs, to_ssa
+from c2conv.netdef.net import Net as NetView
+from c2conv.netdef.schema import DeviceOption, NetDef, OperatorDef
+
+_net_names = Namer()
+
+
+class Net:
+    """`net.Relu(inputs, outputs, **arguments)` adds an operator, and returns its outputs."""
+
+    def __init__(self, name_or_proto: str | NetDef, inplace: bool = False) -> None:
+        if isinstance(name_or_proto, str):
+            self._net = NetDef(name=name_or_proto)
+        else:
+            self._net = name_or_proto if inplace else copy.deepcopy(name_or_proto)
+        self._net.name = _net_names.fresh(self._net.name)
+        self._defined: set[str] | None = None
+        self._next_number = 0
+
+    def __str__(self) -> str:
+        return self._net.name
+
+    def Name(self) -> str:
+        return self._net.name
+
+    def Proto(self) -> NetDef:
+        self._defined = None  # the caller may edit it
+        return self._net
+
+    def _defined_blobs(self) -> set[str]:
+        if self._defined is None:
+            written = (name for op in self._net.op for name in op.output)
+            self._defined = {*self._net.external_input, *written}
+        return self._defined
+
+    def BlobIsDefined(self, blob: object) -> bool:
+        return str(blob) in self._defined_blobs()
+
+    def UsedBlobNames(self) -> set[str]:
+        read = (name for op in self._net.op for name in op.input)
+        return {*read, *self._defined_blobs(), *self._net.external_output}
+
+    def UsesBlob(self, blob: object) -> bool:
+        return self.is_external_input(blob) or any(str(blob) in op.input for op in self._net.op)
+
+    def is_external_input(self, blob: object) -> bool:
+        return str(blob) in self._net.external_input
+
+    def GetBlobRef(self, blob_name: object) -> BlobReference:
+        if not self.BlobIsDefined(blob_name):
+            raise KeyError(f"the net does not define the blob {str(blob_name)!r}")
+        return BlobReference(blob_name, self)
+
+    def _references(self, names: Iterable[object]) -> tuple[BlobReference, ...]:
+        return tuple(BlobReference(name, self) for name in names)
+
+    @property
+    def external_inputs(self) -> list[BlobReference]:
+        return list(self._references(self._net.external_input))
+
+    @property
+    def external_outputs(self) -> list[BlobReference]:
+        return list(self._references(self._net.external_output))
+
+    def AddExternalInputs(self, *inputs: object) -> Any:
+        for name in map(str, inputs):
+            if name in self._defined_blobs() and self.is_external_input(name):
+                raise AssertionError(f"the net has an external input {name!r} already")
+            self._net.external_input.append(name)
+            self._defined_blobs().add(name)
+        return _unwrapped(self._references(inputs))
+
+    def AddExternalOutputs(self, *outputs: object) -> None:
+        for name in map(str, outputs):
+            if not self.BlobIsDefined(name):
+                raise AssertionError(f"the net does not define the blob {name!r}")
+            self._net.external_output.append(name)
+
+    AddExternalInput, AddExternalOutput = AddExternalInputs, AddExternalOutputs
+
+    def AddScopedExternalInputs(self, *inputs: object) -> Any:
+        return self.AddExternalInputs(*map(ScopedName, inputs))
+
+    def AddScopedExternalOutputs(self, *outputs: object) -> None:
+        self.AddExternalOutputs(*map(ScopedName, outputs))
+
+    def AddArgument(self, arg_name: str, arg_value: Any) -> None:
+        self._net.arg.append(utils.MakeArgument(arg_name, arg_value))
+
+    def _unused(self, base: str, tail: str, full_name: Callable[[str], str]) -> str:
+        names = (f"{base}{f'_{n}' if n > 1 else ''}{tail}" for n in itertools.count(1))
+        return next(name for name in names if not self.BlobIsDefined(full_name(name)))
+
+    def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
+        if prefix:
+            tail = "" if output_id is None else f":{output_id}"
+            return self._unused(f"{self._net.name}/{prefix}", tail, ScopedName)
+        self._next_number += 1
+        return f"{self._net.name}_blob_{self._next_number - 1}"
+
+    def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
+        return BlobReference(self._unused(prefix, "", str))
+
+    def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
+        return self.NextBlob(ScopedName(prefix))
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        require_operator(op_type)
+        return partial(self._add, op_type)
+
+    def _add(self, op_type: str, /, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
+        """`outputs` may be a count, or None for one. The net then names them."""
+        op = CreateOperator(op_type, inputs, (), **kwargs)
+        if new := [name for name in dict.fromkeys(op.input) if not self.BlobIsDefined(name)]:
+            self.AddExternalInputs(*new)
+        if outputs is None:
+            outputs = self.NextName(op_type)
+        elif isinstance(outputs, int):
+            outputs = [self.NextName(op_type, index) for index in range(outputs)]
+        op.output.extend(CreateOperator(op_type, (), outputs).output)
+        self.extend_ops([op])
+        return _unwrapped(self._references(op.output))
+
+    def extend_ops(self, new_ops: Iterable[OperatorDef]) -> None:
+        for op in new_ops:
+            self._net.op.append(op)
+            self._defined_blobs().update(op.output)
+
+    def Const(self, array: Any, blob_out: Any = None, dtype: Any = None) -> BlobReference:
+        if isinstance(array, bool):
+            outputs = blob_out or 1
+            return self._add(
+                "ConstantFill", [], outputs, dtype=caffe2_pb2.TensorProto.BOOL, value=array
+            )
+        array = np.array(array, dtype)
+        if array.dtype.kind in "fSU":
+            array = array.astype(np.float32 if array.dtype.kind == "f" else object)
+        fill = make_fill("", array)
+        return self._add(fill.type, [], blob_out or 1, arg=fill.arg)
+
+    def Python(
+        self,
+        f: Any,
+        grad_f: Any = None,
+        python_func_type: str | None = None,
+        pass_workspace: bool = False,
+        grad_output_indices: Sequence[int] | None = None,
+        grad_input_indices: Sequence[int] | None = None,
+    ) -> Callable[..., Any]:
+        """`f(inputs, outputs)` becomes an operator. `grad_f` gets its inputs, its outputs and
+        their gradients as inputs."""
+        return partial(
+            self._add,
+            "Python",
+            token=python_token(f, grad_f, pass_workspace),
+            grad_output_indices=grad_output_indices,
+            grad_input_indices=grad_input_indices,
+        )
+
+    def AddGradientOperators(self, ys: Any, skip: int = 0) -> dict[Any, Any]:
+        """Add the backward pass, and return each blob's gradient.
+
+        `ys` lists the losses, or maps blobs to their gradients, with None for a loss.
+        """
+        seeds = ys if isinstance(ys, Mapping) else dict.fromkeys(as_list(ys))
+        ops, gradients = backward_pass(self._net.op[skip:], {str(y): g for y, g in seeds.items()})
+        self.extend_ops(ops)
+        return {
+            BlobReference(name): GradientSlice(*self._references(found))
+            if isinstance(found, GradientSlice)
+            else BlobReference(found, self)
+            for name, found in gradients.items()
+        }
+
+    def DeduplicateGradientSlices(self, g: GradientSlice, aggregator: str = "sum") -> GradientSlice:
+        if aggregator.lower() not in ("sum", "mean"):
+            raise ValueError(f"the aggregator must be sum or mean, not {aggregator!r}")
+        unique, places = self._add("Unique", [g.indices], 2)
+        reduction = f"UnsortedSegment{aggregator.capitalize()}"
+        return GradientSlice(unique, self._add(reduction, [g.values, places], 1))
+
+    def AppendNet(self, net: Net, device_option: DeviceOption | None = None) -> Net:
+        other = copy.deepcopy(net.Proto())
+        inputs = dict.fromkeys(other.external_input)
+        self.AddExternalInputs(*(name for name in inputs if not self.BlobIsDefined(name)))
+        known = set(self._net.external_output)
+        self._net.external_output.extend(n for n in other.external_output if n not in known)
+        if device_option is not None:
+            for op in other.op:
+                op.device_option.CopyFrom(device_option)
+        self.extend_ops(other.op)
+        return self
+
+    def Clone(
+        self,
+        name: str,
+        blob_remap: Mapping[Any, Any] | None = None,
+        op_id_mask: Iterable[int] | None = None,
+    ) -> Net:
+        names = {str(old): str(new) for old, new in (blob_remap or {}).items()}
+        proto = copy.deepcopy(self._net)
+        proto.name = name
+        if op_id_mask is not None:
+            del proto.op[:]
+            proto.op.extend(self._net.op[index] for index in op_id_mask)
+        if names and any(argument.HasField("n") for op in proto.op for argument in op.arg):
+            raise NotImplementedError("renaming the blobs of a net with nested nets is not offered")
+        lists = (side for op in proto.op for side in (op.input, op.output))
+        for blobs in (proto.external_input, proto.external_output, *lists):
+            blobs[:] = [names.get(blob, blob) for blob in blobs]
+        return Net(proto, inplace=True)
+
+    def ClonePartial(self, name: str, inputs: Any, outputs: Any) -> tuple[Net, list[BlobReference]]:
+        """The operators that lead from `inputs` to `outputs`. Their blobs move under `name/`.
+
+        `inputs` may map each to its name in the clone.
+        """
+        given = dict(inputs) if isinstance(inputs, Mapping) else {b: b for b in inputs}
+        names = {str(old): str(new) for old, new in given.items()}
+        ops = NetView.from_proto(self._net).ops
+        last_writes = {blob: op.index for op in ops for blob in op.outputs if blob in names}
+        rest = [op for op in ops if not any(last_writes.get(b, -1) >= op.index for b in op.outputs)]
+        needed = [node.op for node in to_ssa(rest, list(map(str, outputs))).pruned().nodes]
+        read = free_blobs(needed)
+        for blob in {blob for op in needed for blob in op.outputs}.difference(read):
+            names.setdefault(blob, f"{name}/{blob}" if name else blob)
+        clone = self.Clone(name, names, [op.index for op in needed])
+        proto = clone.Proto()
+        proto.external_input[:] = [
+            names.get(b, b) for b in dict.fromkeys([*map(str, given), *read])
+        ]
+        proto.external_output[:] = [names.get(str(blob), str(blob)) for blob in outputs]
+        return clone, clone.external_outputs
+
+    def set_rand_seed(
+        self, seed: int = 100, sequence_seed: bool = True, seed_on_op_def: bool = False
+    ) -> None:
+        for index, op in enumerate(self._net.op):
+            op.device_option.random_seed = seed + index * sequence_seed
+
+    def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
+        self._net.device_option.CopyFrom(
+            DeviceOption(device_type=caffe2_pb2.CUDA, device_id=gpu_id)
+        )
+
+    def RunAllOnMKL(self) -> None:
+        self._net.device_option.CopyFrom(DeviceOption(device_type=caffe2_pb2.MKLDNN))
+
+    def RunAllOnIDEEP(self) -> None:
+        self._net.device_option.CopyFrom(DeviceOption(device_type=caffe2_pb2.IDEEP))
+
+
+def _unwrapped(blobs: tuple[BlobReference, ...]) -> Any:
+    return blobs[0] if len(blobs) == 1 else blobs or None

@@ -1,0 +1,163 @@
+"""Blob references, and single operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from c2conv.compat.execution import host_operators
+from c2conv.compat.execution.workspaces import Workspace
+from c2conv.compat.python import scope, utils
+from c2conv.netdef.schema import Argument, DeviceOption, OperatorDef
+from c2conv.runtime.registry import KERNELS
+
+if TYPE_CHECKING:
+    from c2conv.compat.building.nets import Net
+
+
+def operator_types() -> set[str]:
+    return {op_type for op_type, _ in KERNELS.all()}.union(host_operators.HOST_OPERATORS)
+
+
+_known_types: set[str] = set()
+
+
+def IsOperator(op_type: str) -> bool:
+    if op_type not in _known_types and op_type[:1].isupper():
+        _known_types.update(operator_types())  # a script may have registered a kernel since
+    return op_type in _known_types
+
+
+def require_operator(op_type: str) -> None:
+    if not IsOperator(op_type):
+        raise AttributeError(
+            f"{op_type} is not a registered operator, nor a method that c2conv.compat offers. "
+            "`c2conv ops` lists the operators, and @c2conv.kernel adds one"
+        )
+
+
+class BlobReference:
+    """A blob's full name. Unlike a string, it gets no prefix from the name scope."""
+
+    def __init__(self, name: object, net: Net | None = None) -> None:
+        self._name = name.decode() if isinstance(name, bytes) else str(name)
+        self._from_net = net
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f'BlobReference("{self._name}")'
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, str | bytes | BlobReference) and self._name == str(
+            BlobReference(other)
+        )
+
+    def __add__(self, other: str) -> BlobReference:
+        return BlobReference(self._name + other, self._from_net)
+
+    def __radd__(self, other: str) -> BlobReference:
+        return BlobReference(other + self._name, self._from_net)
+
+    def Net(self) -> Net | None:
+        return self._from_net
+
+    def GetNameScope(self) -> str:
+        return self._name[: self._name.rfind("/") + 1]
+
+    def GetUnscopedName(self) -> str:
+        return self._name.rpartition("/")[2]
+
+    def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        """`blob.Relu(more_inputs, outputs)` adds an operator that reads this blob first."""
+        require_operator(op_type)
+        if self._from_net is None:
+            raise AttributeError(f"{self!r} comes from no net, so call net.{op_type} instead")
+        add = getattr(self._from_net, op_type)
+        return lambda inputs=(), *args, **kwargs: add([self, *as_list(inputs)], *args, **kwargs)
+
+
+class GradientSlice(NamedTuple):
+    """The gradient of some rows of a table."""
+
+    indices: Any
+    values: Any
+
+
+def ScopedName(name: object) -> str:
+    return scope.CurrentNameScope() + str(BlobReference(name))
+
+
+def ScopedBlobReference(name: object, net: Net | None = None) -> BlobReference:
+    return BlobReference(ScopedName(name), net)
+
+
+def as_list(blobs: Any) -> list[Any]:
+    if blobs is None:
+        return []
+    return [blobs] if isinstance(blobs, str | bytes | BlobReference) else list(blobs)
+
+
+def full_names(blobs: Any) -> list[str]:
+    for blob in (listed := as_list(blobs)):
+        if not isinstance(blob, str | bytes | BlobReference):
+            raise TypeError(f"a blob is a string or a BlobReference, not {type(blob).__name__}")
+    return [str(blob) if isinstance(blob, BlobReference) else ScopedName(blob) for blob in listed]
+
+
+def CreateOperator(
+    operator_type: str,
+    inputs: Any,
+    outputs: Any,
+    name: str = "",
+    control_input: Any = None,
+    device_option: DeviceOption | None = None,
+    arg: Iterable[Argument] | None = None,
+    engine: str | None = None,
+    debug_info: str | None = None,
+    **kwargs: Any,
+) -> OperatorDef:
+    op = OperatorDef(
+        type=operator_type,
+        name=name,
+        input=full_names(inputs),
+        output=full_names(outputs),
+        control_input=full_names(control_input),
+        device_option=device_option or scope.CurrentDeviceScope(),
+        arg=arg,
+        engine=engine,
+        debug_info=debug_info,
+    )
+    if "random_seed" in kwargs:
+        op.device_option.random_seed = kwargs.pop("random_seed")
+    op.arg.extend(
+        utils.MakeArgument(key, value) for key, value in kwargs.items() if value is not None
+    )
+    return op
+
+
+def python_token(f: Any, grad_f: Any, pass_workspace: bool) -> str:
+    """A function may also come as `(builder, args, kwargs)`."""
+    f, grad_f = (
+        each[0](*each[1], **each[2]) if isinstance(each, tuple) else each for each in (f, grad_f)
+    )
+    functions = host_operators.PythonFunctions(
+        f, grad_f, lambda store: (Workspace(store=store),) if pass_workspace else ()
+    )
+    return host_operators.register(functions)
+
+
+def CreatePythonOperator(
+    f: Any,
+    inputs: Any,
+    outputs: Any,
+    grad_f: Any = None,
+    pass_workspace: bool = False,
+    **kwargs: Any,
+) -> OperatorDef:
+    token = python_token(f, grad_f, pass_workspace)
+    return CreateOperator("Python", inputs, outputs, token=token, **kwargs)

@@ -1,0 +1,1 @@
+"""Run nets and plans over a workspace whose blobs change."""

@@ -1,0 +1,151 @@
+"""Operators that need the script's own process: its functions, its terminal, its workspace.
+
+They are not among the runtime's kernels, so no model that runs without compat can reach them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from c2conv.compat.execution.state import Store
+from c2conv.errors import InvalidError, printable
+from c2conv.netdef.blobs import FLOAT32, Array, Blob, DType, dtype_of
+from c2conv.netdef.net import Op
+
+
+@dataclass(frozen=True)
+class PythonFunctions:
+    forward: Callable[..., object]
+    backward: Callable[..., object] | None
+    extra_arguments: Callable[[Store], tuple[object, ...]]
+
+
+_functions: dict[str, PythonFunctions] = {}
+_tokens = itertools.count()
+
+
+def register(functions: PythonFunctions) -> str:
+    """The token by which an operator names its functions."""
+    token = f"{getattr(functions.forward, '__name__', 'function')}:{next(_tokens)}"
+    _functions[token] = functions
+    return token
+
+
+class Tensor:
+    """What a Python operator sees of a blob."""
+
+    def __init__(self, array: Array | None) -> None:
+        self.array = None if array is None else array.copy()
+
+    @property
+    def data(self) -> Array:
+        if self.array is None:
+            raise RuntimeError("this output has no data yet. Call feed, reshape or init first")
+        return self.array
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.data.shape)
+
+    def fetch(self) -> Array:
+        return self.data.copy()
+
+    def feed(self, array: Array) -> None:
+        self.array = np.array(array)
+
+    def reshape(self, shape: Sequence[int]) -> None:
+        self._resize(shape, FLOAT32 if self.array is None else self.array.dtype)
+
+    def init(self, shape: Sequence[int], data_type: int) -> None:
+        self._resize(shape, dtype_of(data_type))
+
+    def _resize(self, shape: Sequence[int], dtype: DType) -> None:
+        old = self.array
+        keeps = old is not None and (old.size, old.dtype) == (np.prod(shape), dtype)
+        self.array = self.data.reshape(shape) if keeps else np.zeros(shape, dtype)
+
+
+def _python(store: Store, op: Op, *inputs: Blob) -> list[None]:
+    functions = _functions.get(op.get_str("token", ""))
+    function = functions and (functions.forward if op.type == "Python" else functions.backward)
+    if not (functions and function):
+        raise InvalidError("this process has no function for it. Build it with net.Python")
+    tensors = {name: Tensor(blob) for name, blob in zip(op.inputs, inputs)}
+    for name in set(op.outputs) - tensors.keys():
+        old = store.blobs.get(name)
+        tensors[name] = Tensor(old if isinstance(old, np.ndarray) else None)
+    sides = ([tensors[name] for name in names] for names in (op.inputs, op.outputs))
+    function(*sides, *functions.extra_arguments(store))
+    for name, blob in {**dict(zip(op.inputs, inputs)), **dict.fromkeys(op.outputs)}.items():
+        array = tensors[name].array  # a function may also write to an input
+        if array is not None and (blob is None or array.tobytes() != blob.tobytes()):
+            store.feed(name, array)
+    return [None] * len(op.outputs)
+
+
+def _log(store: Store, op: Op, suffix: str, line: str) -> None:
+    if not op.get_bool("to_file"):
+        print(line, file=sys.stderr)
+        return
+    # A blob's name comes from the net, so it must not choose the folder.
+    name = printable(op.inputs[0]).replace("/", "_").replace("\\", "_")
+    with Path(store.root, name + suffix).open("a") as file:
+        print(line, file=file)
+
+
+def _print(store: Store, op: Op, x: Blob) -> tuple[()]:
+    if next(op.decoded(_run_numbers)) % op.get_int("every_n", 1) == 0:
+        x = np.asarray(x)
+        values = ",".join(map(str, x.flat[: op.get_int("limit", 0) or 1000]))
+        _log(store, op, ".log", printable(f"{op.inputs[0]} {x.dtype}{list(x.shape)}: {values}"))
+    return ()
+
+
+def _run_numbers(op: Op) -> itertools.count[int]:
+    return itertools.count()
+
+
+def _summarize(store: Store, op: Op, x: Array) -> Array:
+    summary = np.array([x.min(), x.max(), x.mean(), x.std(ddof=int(x.size > 1))], FLOAT32)
+    if op.get_bool("to_file"):
+        _log(store, op, ".summary", " ".join(map(str, summary)))
+    return summary
+
+
+def _assert(store: Store, op: Op, x: Array) -> tuple[()]:
+    if not x.all():
+        raise InvalidError(f"element {np.argmin(x != 0)} is false. {op.get_str('error_msg', '')}")
+    return ()
+
+
+def _fail(store: Store, op: Op) -> None:
+    raise InvalidError("it always fails")
+
+
+def _sleep(store: Store, op: Op, *inputs: Blob) -> list[Array]:
+    time.sleep(op.get_int("ms", 1000) / 1000)
+    return [np.zeros(0, FLOAT32) for _ in op.outputs]
+
+
+def _free(store: Store, op: Op, *inputs: Array) -> list[Array]:
+    return [np.zeros(0, x.dtype) for x in inputs]
+
+
+HOST_OPERATORS: dict[str, Callable[..., Any]] = {
+    "Assert": _assert,
+    "Fail": _fail,
+    "Free": _free,
+    "Print": _print,
+    "Python": _python,
+    "PythonGradient": _python,
+    "Sleep": _sleep,
+    "Summarize": _summarize,
+}

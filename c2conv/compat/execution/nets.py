@@ -1,0 +1,102 @@
+"""A net in a workspace, cut into stages at the operators that have effects."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from itertools import groupby
+
+from c2conv.backend.options import Options
+from c2conv.compat.execution.host_operators import HOST_OPERATORS
+from c2conv.compat.execution.stages import Accelerated, Effect, Native, NetContext, Seeds, Stage
+from c2conv.compat.execution.state import Store, gpu_of
+from c2conv.errors import InvalidError
+from c2conv.netdef.dataflow import Node, to_ssa
+from c2conv.netdef.net import Net, Op
+from c2conv.netdef.schema import DeviceOption
+from c2conv.ops.inference import closed
+from c2conv.ops.roles import weight_values
+from c2conv.runtime.executor import require_kernels
+from c2conv.runtime.file_access import allow_files
+from c2conv.runtime.kernels.coordination import waiting_until
+from c2conv.runtime.registry import KERNELS, has_effect
+
+NEVER = threading.Event()
+
+
+class CreatedNet:
+    """Its operators run in their order, which also suits the `dag` and `async` types of net."""
+
+    def __init__(self, net: Net, store: Store, compiles: bool = True) -> None:
+        """A net that runs once is done sooner on native kernels than an engine compiles it."""
+        self.net, self._store, self._compiles = net, store, compiles
+        require_kernels([Node(op, (), ()) for op in net.ops if op.type not in HOST_OPERATORS])
+        self._gpus = {op.index: gpu_of(self._device_of(op)) for op in net.ops}
+        device = net.header.device_option
+        self._seeds = Seeds(device.random_seed if device.HasField("random_seed") else None)
+        self._stages: list[Stage] | None = None
+
+    def _device_of(self, op: Op) -> DeviceOption:
+        return (op.proto if op.proto.HasField("device_option") else self.net.header).device_option
+
+    def check_inputs(self) -> None:
+        """Each must exist, or come from an earlier operator."""
+        written: set[str] = set()
+        for op in self.net.ops:
+            for name in op.inputs:
+                if name not in written and name not in self._store.blobs:
+                    cause = f"its input {name!r} is not in the workspace. Feed or create it first"
+                    raise InvalidError(cause, op.place)
+            written.update(op.outputs)
+
+    def declare_outputs(self) -> None:
+        self._store.declare(name for op in self.net.ops for name in op.outputs)
+
+    def run(self, stop: threading.Event = NEVER) -> None:
+        if self._stages is None:
+            self._stages = self.stages(by_operator=False)
+        self.run_stages(self._stages, stop)
+
+    def run_stages(self, stages: Sequence[Stage], stop: threading.Event = NEVER) -> None:
+        context = NetContext(self._seeds)
+        with allow_files(self._store.root), waiting_until(stop):
+            for stage in stages:
+                stage.run(self._store, context)
+
+    def stages(self, by_operator: bool) -> list[Stage]:
+        defined = [name for name, blob in list(self._store.blobs.items()) if blob is not None]
+        ops = closed(self.net.ops, defined)
+        if by_operator:
+            return [Effect(op) if _is_effect(op) else Native([op]) for op in ops]
+        stages: list[Stage] = []
+        for (is_effect, gpu), group in groupby(ops, lambda o: (_is_effect(o), self._gpus[o.index])):
+            stretch = list(group)
+            if is_effect:
+                stages += map(Effect, stretch)
+            elif self._compiles and not _trains(ops) and _suits_an_engine(stretch):
+                later = (name for op in ops[stretch[-1].index + 1 :] for name in op.inputs)
+                options = Options(device="cpu" if gpu is None else f"cuda:{gpu}")
+                stages.append(Accelerated(stretch, {*later, *self.net.external_outputs}, options))
+            else:
+                stages.append(Native(stretch))
+        return stages
+
+
+def _is_effect(op: Op) -> bool:
+    return op.type in HOST_OPERATORS or has_effect(op)
+
+
+def _trains(ops: Sequence[Op]) -> bool:
+    """Training needs every activation and changes every weight, so an engine gains nothing."""
+    return any(
+        op.proto.is_gradient_op or op.type.endswith("Gradient")
+        for op in ops
+        if op.type != "StopGradient"
+    )
+
+
+def _suits_an_engine(ops: Sequence[Op]) -> bool:
+    """It has layers with weights, and gives the same results when it is repeated."""
+    rules = [(op, KERNELS.require(op)) for op in ops]
+    is_repeatable = all(rule.is_pure(op) and not rule.mutates for op, rule in rules)
+    return is_repeatable and bool(weight_values(to_ssa(ops, ())))

@@ -1,0 +1,44 @@
+"""The types of a net's blobs, from shapes that come without element types."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from c2conv.netdef.blobs import FLOAT32
+from c2conv.netdef.dataflow import Graph, to_ssa
+from c2conv.netdef.net import Op
+from c2conv.ops import dims
+from c2conv.ops.inference import closed
+from c2conv.ops.roles import find_demands, types_past_errors
+from c2conv.ops.types import TensorType
+
+
+def infer_values(
+    graph: Graph, known: Mapping[str, TensorType], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, TensorType]:
+    """A source with a shape alone is float32, unless the net uses it as labels or indices."""
+    demands = find_demands(graph, known)
+    sources = {name: known[name] for name in graph.sources if name in known}
+    for name in demands.keys() & shapes.keys():
+        dtype = demands[name].dtype
+        sources[name] = TensorType(
+            FLOAT32 if dtype is None else dtype, tuple(map(int, shapes[name]))
+        )
+    return types_past_errors(graph, sources, None)
+
+
+def infer_blobs(
+    ops: Sequence[Op], known: Mapping[str, TensorType], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, TensorType]:
+    """Each blob's last type that is known in full. A given shape is reported as given."""
+    given = {name: TensorType(FLOAT32, tuple(shape)) for name, shape in shapes.items()} | dict(
+        known
+    )
+    graph = to_ssa(closed(ops, given), ())
+    values = infer_values(graph, known, shapes)
+    return given | {
+        blob: values[value]
+        for node in graph.nodes
+        for blob, value in zip(node.op.outputs, node.outputs)
+        if value in values and dims.is_static(values[value].shape)
+    }

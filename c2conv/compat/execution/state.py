@@ -1,0 +1,110 @@
+"""A workspace's blobs.
+
+Kernels replace arrays and do not write to them, so an array's identity is its blob's version.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from c2conv.backend.feeds import as_blob
+from c2conv.compat.proto import caffe2_pb2
+from c2conv.errors import EngineError, Error, InputError
+from c2conv.netdef.blobs import DATA_TYPES, Blob, Quantized
+from c2conv.netdef.schema import DeviceOption
+
+
+class RunError(Error, RuntimeError):
+    """Old scripts catch RuntimeError."""
+
+
+@contextmanager
+def as_runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if isinstance(error, RunError):
+            raise
+        raise RunError(str(error)) from error
+
+
+def gpu_of(device: DeviceOption | None) -> int | None:
+    """The GPU that an option names, which must work. MKL and IDEEP count as the CPU."""
+    if device is None or device.device_type in (
+        caffe2_pb2.CPU,
+        caffe2_pb2.MKLDNN,
+        caffe2_pb2.IDEEP,
+    ):
+        return None
+    if device.device_type != caffe2_pb2.CUDA:
+        raise EngineError(f"there is no device of the type {device.device_type}. Use CPU or CUDA")
+    from c2conv.backend.cuda import require_gpu
+
+    require_gpu(device.device_id)
+    return device.device_id
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A blob that stayed inside an engine. It is computed again if something reads it."""
+
+    compute: Callable[[str], Blob]
+
+
+class Store:
+    """Blobs by name. One that exists but was never written holds None."""
+
+    def __init__(self, root: str = ".") -> None:
+        self.root = root
+        self.blobs: dict[str, Blob] = {}
+        self.lent: set[str] = set()
+        """Blobs whose arrays something else may hold, so that no update may work in place."""
+        self.updating = threading.RLock()
+        """Held from reading blobs to writing their new values, so that no update is lost."""
+
+    def declare(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.blobs.setdefault(name, None)
+
+    def read(self, name: str) -> Blob:
+        blob = self.blobs.get(name)
+        if blob is None:
+            state = "was never written" if name in self.blobs else "is not in the workspace"
+            raise InputError(f"the blob {name!r} {state}. Feed it, or run the net that writes it")
+        return blob.compute(name) if type(blob) is Deferred else blob
+
+    def write(self, names: Iterable[str], blobs: Iterable[Blob]) -> None:
+        """The store takes the arrays over. None leaves a blob as it is."""
+        for name, blob in zip(names, blobs):
+            if blob is not None:
+                self.blobs[name] = blob
+                self.lent.discard(name)
+
+    def feed(self, name: str, value: Any) -> None:
+        if isinstance(value, str | bytes):
+            blob: Blob = value.encode() if isinstance(value, str) else value
+        elif isinstance(value, np.ndarray | np.generic):
+            blob = np.array(as_blob(name, value, None), order="C")
+            if blob.dtype not in DATA_TYPES:
+                raise InputError(f"the blob {name!r} is {blob.dtype}, which Caffe2 lacks. Cast it")
+        else:
+            raise InputError(f"feed {name!r} a NumPy array or a string, not {type(value).__name__}")
+        self.write([name], [blob])
+
+    def fetch(self, name: str) -> Any:
+        """A copy of a tensor, or else a description, as in Caffe2."""
+        blob = self.read(name) if self.blobs.get(name, True) is not None else None
+        if isinstance(blob, np.ndarray):
+            return blob.copy()
+        if isinstance(blob, bytes):
+            return blob
+        if isinstance(blob, Quantized):
+            raise InputError(f"the blob {name!r} is quantized. Use FetchInt8Blob")
+        kind = "nullptr (uninitialized)" if blob is None else type(blob).__name__
+        return f"{name}, a C++ native class of type {kind}.".encode()

@@ -1,0 +1,162 @@
+"""A workspace with its nets, under the method names that scripts know."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from google.protobuf.message import DecodeError
+
+from c2conv.compat.execution.nets import CreatedNet
+from c2conv.compat.execution.plans import PlanRun, check_step, nets_of
+from c2conv.compat.execution.state import Store, as_runtime_errors, gpu_of
+from c2conv.errors import ModelError
+from c2conv.formats.nets import parse_binary_net
+from c2conv.netdef.net import Net
+from c2conv.netdef.schema import DeviceOption, ExecutionStep, NetDef, OperatorDef, PlanDef
+
+
+def proto_of(thing: Any) -> Any:
+    """The message of a net, a model, a step or a plan. Messages and bytes stay as they are."""
+    return thing.Proto() if hasattr(thing, "Proto") else thing
+
+
+def net_of(thing: Any) -> Net:
+    """A snapshot, which later edits do not reach."""
+    source = proto_of(thing)
+    if isinstance(source, Net):
+        return source
+    data = source if isinstance(source, bytes) else source.SerializeToString()
+    try:
+        return parse_binary_net(memoryview(data))
+    except DecodeError:
+        raise ModelError("these bytes are not a serialized NetDef") from None
+
+
+def plan_of(thing: Any) -> PlanDef:
+    """A snapshot of a plan, or a plan of one step."""
+    source = proto_of(thing)
+    if isinstance(source, ExecutionStep):
+        return PlanDef(execution_step=[source], network=map(proto_of, thing.Nets()))
+    return PlanDef.FromString(source if isinstance(source, bytes) else source.SerializeToString())
+
+
+@dataclass(frozen=True)
+class BlobHandle:
+    store: Store
+    name: str
+
+    @as_runtime_errors()
+    def feed(self, value: Any, device_option: DeviceOption | None = None) -> bool:
+        gpu_of(device_option)
+        self.store.feed(self.name, value)
+        return True
+
+    @as_runtime_errors()
+    def fetch(self) -> Any:
+        return self.store.fetch(self.name)
+
+
+class _Handles(Mapping[str, BlobHandle]):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def __getitem__(self, name: object) -> BlobHandle:
+        if str(name) not in self._store.blobs:
+            raise KeyError(name)
+        return BlobHandle(self._store, str(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._store.blobs))
+
+    def __len__(self) -> int:
+        return len(self._store.blobs)
+
+
+class Workspace:
+    current: ClassVar[Workspace]
+
+    def __init__(self, *, store: Store | None = None) -> None:
+        self.store = store or Store()
+        self.blobs = _Handles(self.store)
+        self.nets: dict[str, CreatedNet] = {}
+
+    def create_blob(self, name: object) -> BlobHandle:
+        self.store.declare([str(name)])
+        return self.blobs[name]
+
+    def feed_blob(
+        self, name: object, value: Any, device_option: DeviceOption | None = None
+    ) -> bool:
+        return BlobHandle(self.store, str(name)).feed(value, device_option)
+
+    def fetch_blob(self, name: object) -> Any:
+        return BlobHandle(self.store, str(name)).fetch()
+
+    def has_blob(self, name: object) -> bool:
+        return str(name) in self.store.blobs
+
+    @as_runtime_errors()
+    def create_net(self, net: Any, overwrite: bool = False) -> CreatedNet:
+        snapshot = net_of(net)
+        if not snapshot.name:
+            raise ModelError("a net needs a name to be created. Set its `name`")
+        if snapshot.name in self.nets and not overwrite:
+            raise ModelError(f"there is a net {snapshot.name!r} already. Pass overwrite=True")
+        created = self.nets[snapshot.name] = self._checked(snapshot, compiles=True)
+        return created
+
+    def _checked(self, net: Net, compiles: bool) -> CreatedNet:
+        created = CreatedNet(net, self.store, compiles)
+        created.check_inputs()
+        created.declare_outputs()
+        return created
+
+    def net(self, name: str) -> CreatedNet:
+        if name not in self.nets:
+            raise ModelError(f"there is no net {name!r} in this workspace. Call CreateNet first")
+        return self.nets[name]
+
+    @as_runtime_errors()
+    def run(self, thing: Any) -> None:
+        """Run an operator, a net, a step or a plan, once."""
+        source = proto_of(thing)
+        if isinstance(source, ExecutionStep | PlanDef):
+            self.run_plan(plan_of(thing))
+        else:
+            net = net_of(NetDef(op=[source]) if isinstance(source, OperatorDef) else source)
+            self._checked(net, compiles=False).run()
+
+    @as_runtime_errors()
+    def run_plan(self, plan: PlanDef) -> None:
+        protos = {net.name: net for net in plan.network}
+        for step in plan.execution_step:
+            check_step(step)
+        for step in plan.execution_step:
+            for name in dict.fromkeys(nets_of(step)):
+                if name in protos:
+                    self.nets[name] = CreatedNet(net_of(protos.pop(name)), self.store)
+                self.net(name).declare_outputs()
+            PlanRun(self.nets, self.store).run(step)
+
+    @as_runtime_errors()
+    def benchmark(self, name: str, warmups: int, runs: int, by_operator: bool) -> list[float]:
+        """Milliseconds for the net, and then for each operator alone, on native kernels."""
+        net = self.net(name)
+        for _ in range(warmups):
+            net.run()
+        work: list[Callable[[], None]] = [net.run]
+        if by_operator:
+            work += [partial(net.run_stages, [stage]) for stage in net.stages(by_operator=True)]
+        seconds = [0.0] * len(work)
+        for index in [0] * runs + [*range(1, len(work))] * runs:
+            start = time.perf_counter()
+            work[index]()
+            seconds[index] += time.perf_counter() - start
+        return [1000 * total / max(runs, 1) for total in seconds]
+
+
+Workspace.current = Workspace()

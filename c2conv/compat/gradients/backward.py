@@ -1,0 +1,126 @@
+"""Walk a net backwards, and add up the gradients of the blobs that it uses more than once."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from c2conv.compat.building.operators import GradientSlice
+from c2conv.compat.execution.state import as_runtime_errors
+from c2conv.compat.gradients.rules import RULES
+from c2conv.compat.gradients.step import Gradient, Step, blobs_of
+from c2conv.errors import InvalidError, ModelError, OperatorError, UnsupportedError
+from c2conv.netdef.build import make_op
+from c2conv.netdef.dataflow import Node, to_ssa
+from c2conv.netdef.net import Op
+from c2conv.netdef.schema import OperatorDef
+
+
+@as_runtime_errors()
+def backward_pass(
+    forward: Iterable[OperatorDef], seeds: Mapping[str, object]
+) -> tuple[list[OperatorDef], dict[str, Gradient]]:
+    """The operators, and each blob's gradient. `seeds` has None for a loss."""
+    walk = _Walk([Op(op, index) for index, op in enumerate(forward)], seeds)
+    return walk.ops, walk.gradients
+
+
+class _Walk:
+    def __init__(self, forward: list[Op], seeds: Mapping[str, object]) -> None:
+        graph = to_ssa(forward, list(seeds))
+        self.ops: list[OperatorDef] = []
+        self.gradients: dict[str, Gradient] = {}
+        self._parts: dict[str, list[Gradient]] = defaultdict(list)
+        """For each value, what its readers have added to its gradient so far."""
+        self._holds: Counter[str] = Counter()
+        """How often a gradient blob is still needed. Only a free one may be written."""
+        self._splits: Counter[str] = Counter()
+        self._last = {b: v for node in graph.nodes for b, v in zip(node.op.outputs, node.outputs)}
+        self._holds.update(name for op in forward for name in (*op.inputs, *op.outputs))
+
+        writers = {value: node for node in graph.nodes for value in node.outputs}
+        for (blob, seed), value in zip(seeds.items(), graph.outputs):
+            self._seed(blob, value, seed, writers.get(value))
+        first_readers = {value: node for node in reversed(graph.nodes) for value in node.inputs}
+        for node in reversed(graph.nodes):
+            try:
+                self._go_through(node)
+                for value, blob in dict(zip(node.inputs, node.op.inputs)).items():
+                    if first_readers[value] is node and self._parts[value]:
+                        self.gradients[blob] = self._add_up(value, blob, node)
+            except OperatorError as error:
+                raise error.at(node.op.place) from None
+
+    def _seed(self, blob: str, value: str, seed: object, writer: Node | None) -> None:
+        gradient: Gradient
+        if seed is None:
+            if writer is None and blob not in self._holds:
+                raise ModelError(f"the net has no blob {blob!r} to start the gradients from")
+            gradient = f"{blob}_autogen_grad"
+            self._emit(make_op("ConstantFill", [blob], [gradient], value=1.0), writer)
+        else:
+            gradient = GradientSlice(*map(str, seed)) if isinstance(seed, tuple) else str(seed)
+            self._holds.update(blobs_of(gradient))  # the caller's blob, so never free
+        self._add_part(value, gradient)
+        self.gradients[blob] = gradient
+
+    def _emit(self, op: OperatorDef, beside: Node | None) -> None:
+        if beside and beside.op.proto.HasField("device_option"):
+            op.device_option.CopyFrom(beside.op.proto.device_option)
+        self.ops.append(op)
+
+    def _add_part(self, value: str, gradient: Gradient) -> None:
+        self._parts[value].append(gradient)
+        self._holds.update(blobs_of(gradient))
+
+    def _take_parts(self, value: str) -> list[Gradient]:
+        parts = self._parts.pop(value, [])
+        self._holds.subtract(name for part in parts for name in blobs_of(part))
+        return parts
+
+    def _claim(self, claimed: set[str], wanted: str) -> str:
+        name = wanted
+        while self._holds[name] or name in claimed:
+            name = f"_{wanted}_autosplit_{self._splits[wanted]}"
+            self._splits[wanted] += 1
+        claimed.add(name)
+        return name
+
+    def _go_through(self, node: Node) -> None:
+        upstream = [next(iter(self._take_parts(value)), None) for value in node.outputs]
+        if not any(upstream) and node.op.type != "ZeroGradient":
+            return
+        if (rule := RULES.get(node.op.type)) is None:
+            raise UnsupportedError("it has no gradient. Put a StopGradient after it")
+        step = Step(node.op, upstream, partial(self._claim, set()))
+        rule(step)
+        step.warn_of_unused_gradients()
+        own = dict(zip(node.op.inputs + node.op.outputs, node.inputs + node.outputs))
+        for op in step.ops:
+            for blob in op.input:
+                if blob in own and self._last.get(blob, own[blob]) != own[blob]:
+                    cause = f"its gradient needs {blob!r}, which a later operator overwrites"
+                    raise InvalidError(f"{cause}. Give that one's output a name of its own")
+        self.ops += step.ops
+        for index, gradient in sorted(step.results.items()):
+            self._add_part(node.inputs[index], gradient)
+
+    def _add_up(self, value: str, blob: str, reader: Node) -> Gradient:
+        parts = self._take_parts(value)
+        total, claim = parts[0], partial(self._claim, set())
+        dense = [part for part in parts if isinstance(part, str)]
+        if len(parts) > 1 and len(dense) == len(parts):
+            total = claim(f"{blob}_grad")
+            dense.sort(key=lambda part: part != total)  # Caffe2 sums in place into the first
+            self._emit(make_op("Sum", dense, [total]), reader)
+        elif len(parts) > 1 and dense:
+            raise UnsupportedError(f"{blob!r} has both sparse and dense gradients. Use EnsureDense")
+        elif len(parts) > 1:
+            total = GradientSlice(
+                *(claim(f"{blob}_grad_{f}_concat") for f in GradientSlice._fields)
+            )
+            for joined, pieces in zip(total, zip(*parts)):
+                self._emit(make_op("Concat", pieces, [joined, f"{joined}_split"], axis=0), reader)
+        self._add_part(value, total)
+        return total

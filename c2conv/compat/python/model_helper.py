@@ -1,0 +1,163 @@
+"""A net together with its parameters, and the net that fills them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from c2conv.compat import missing_from
+from c2conv.compat.building.operators import as_list, require_operator
+from c2conv.compat.python import core, scope
+from c2conv.compat.python.modeling.initializers import Initializer
+from c2conv.compat.python.modeling.parameter_info import ParameterTags
+from c2conv.netdef.dataflow import free_blobs
+from c2conv.netdef.net import Net as NetView
+from c2conv.netdef.schema import DeviceOption, NetDef
+
+__getattr__ = missing_from(__name__)
+
+
+class ModelHelper:
+    """`model.Relu(...)` adds an operator to `model.net`."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        init_params: bool = True,
+        allow_not_known_ops: bool = True,
+        skip_sparse_optim: bool = False,
+        param_model: ModelHelper | None = None,
+        arg_scope: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = name or "model"
+        self.net = core.Net(self.name)
+        shared = param_model
+        self.param_init_net: core.Net = (
+            shared.param_init_net if shared else core.Net(f"{self.name}_init")
+        )
+        self.params: list[Any] = shared.params if shared else []
+        self._computed_params: list[Any] = shared._computed_params if shared else []
+        self.param_to_grad: dict[Any, Any] = shared.param_to_grad if shared else {}
+        self.weights: list[Any] = []
+        self.biases: list[Any] = []
+        self.init_params = init_params
+        self.skip_sparse_optim = skip_sparse_optim
+        self.gradient_ops_added = False
+        self.arg_scope = {"order": "NCHW", "use_cudnn": True, "cudnn_exhaustive_search": False}
+        self.arg_scope.update(arg_scope or {})
+        self._shapes: dict[str, list[int]] = {}
+
+    def __getattr__(self, op_type: str) -> Any:
+        require_operator(op_type)
+        return getattr(self.net, op_type)
+
+    def get_name(self) -> str:
+        return self.name
+
+    def Proto(self) -> NetDef:
+        return self.net.Proto()
+
+    def InitProto(self) -> NetDef:
+        return self.param_init_net.Proto()
+
+    def RunAllOnGPU(self, *args: Any, **kwargs: Any) -> None:
+        self.param_init_net.RunAllOnGPU(*args, **kwargs)
+        self.net.RunAllOnGPU(*args, **kwargs)
+
+    def create_param(
+        self, param_name: Any, shape: Sequence[int], initializer: Initializer, tags: Any = None
+    ) -> core.BlobReference:
+        """A name that was created before gives the same parameter again."""
+        is_scoped = isinstance(param_name, core.BlobReference)
+        name = str(param_name) if is_scoped else core.ScopedName(param_name)
+        param = core.BlobReference(name, self.param_init_net)
+        if name not in self._shapes:
+            self._shapes[name] = list(shape)
+            self.AddParameter(initializer.create_param(param, self.param_init_net, shape), tags)
+        elif self._shapes[name] != list(shape):
+            raise AssertionError(
+                f"the parameter {name!r} has the shape {self._shapes[name]} already"
+            )
+        return param
+
+    def AddParameter(self, param: Any, tags: Any = None) -> None:
+        tags = as_list(tags)
+        (self._computed_params if ParameterTags.COMPUTED_PARAM in tags else self.params).append(
+            param
+        )
+        if ParameterTags.WEIGHT in tags:
+            self.weights.append(param)
+        if ParameterTags.BIAS in tags:
+            self.biases.append(param)
+
+    def GetParams(self, namescope: str | None = None, top_scope: bool = False) -> list[Any]:
+        return _in_scope(self.params, namescope)
+
+    def GetComputedParams(self, namescope: str | None = None) -> list[Any]:
+        return _in_scope(self._computed_params, namescope)
+
+    def GetAllParams(self, namescope: str | None = None) -> list[Any]:
+        return self.GetParams(namescope) + self.GetComputedParams(namescope)
+
+    def Validate(self) -> None:
+        if repeated := sorted(name for name, n in Counter(map(str, self.params)).items() if n > 1):
+            raise AssertionError(f"these parameters are listed twice: {repeated}")
+
+    def AddGradientOperators(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+        if self.gradient_ops_added:
+            raise RuntimeError("the model has its gradient operators already")
+        self.Validate()
+        self.grad_map = self.net.AddGradientOperators(*args, **kwargs)
+        self.gradient_ops_added = True
+        self.param_to_grad = self.get_param_to_grad(self.params)
+        return self.grad_map
+
+    def get_param_to_grad(self, params: Iterable[Any]) -> dict[Any, Any]:
+        if not self.gradient_ops_added:
+            raise RuntimeError("the model has no gradients yet. Call AddGradientOperators first")
+        return {param: self.grad_map[str(param)] for param in params if str(param) in self.grad_map}
+
+
+def _in_scope(params: Iterable[Any], namescope: str | None) -> list[Any]:
+    prefix = scope.CurrentNameScope() if namescope is None else namescope
+    prefix = prefix and prefix.removesuffix("/") + "/"
+    return [param for param in params if str(param).startswith(prefix)]
+
+
+def ExtractPredictorNet(
+    net_proto: NetDef,
+    input_blobs: Iterable[Any],
+    output_blobs: Iterable[Any],
+    device: DeviceOption | None = None,
+    renames: Mapping[str, str] | None = None,
+    disabled_inputs: Iterable[Any] | None = None,
+) -> tuple[core.Net, list[str]]:
+    """The operators from the first that reads an input to the last that writes an output, and the
+    parameters that they need."""
+    inputs, outputs = list(map(str, input_blobs)), list(map(str, output_blobs))
+    ops, known, disabled = (
+        NetView.from_proto(net_proto).ops,
+        set(inputs),
+        set(map(str, disabled_inputs or ())),
+    )
+    last = max((op.index for op in ops if not set(op.outputs).isdisjoint(outputs)), default=-1)
+    kept = []
+    for op in ops[: last + 1]:
+        if op.type != "StopGradient" and not known.isdisjoint(op.inputs):
+            if op.has("is_test") and not op.get_bool("is_test"):
+                raise ValueError(f"{op.place} has is_test=0. Build a net for testing instead")
+            kept.append(op.with_blobs([n for n in op.inputs if n not in disabled], op.outputs))
+            known.update(op.outputs)
+    if missing := [name for name in outputs if name not in known]:
+        raise ValueError(f"the outputs {missing} do not follow from the inputs {inputs}")
+    params = [name for name in free_blobs(kept) if name not in inputs]
+    proto = NetDef(external_input=[*inputs, *params], external_output=outputs)
+    for op in kept:
+        proto.op.append(op.proto)
+        proto.op[-1].input[:] = op.inputs
+        if device is not None:
+            proto.op[-1].device_option.CopyFrom(device)
+    names = dict(renames or {})
+    net = core.Net(proto).Clone(f"{net_proto.name}_predict", names)
+    return net, [names.get(name, name) for name in params]

@@ -1,0 +1,5 @@
+"""Stands for caffe2.python.modeling."""
+
+from c2conv.compat import submodules_of
+
+__getattr__ = submodules_of(__name__)
