@@ -12,6 +12,7 @@ _SHARE = 0.7  # of what is left, since a model may have more regions to come
 _ROUNDS = 4
 _TURN_SECONDS = 0.05
 _HOPELESS = 2.0
+_STEADY_SECONDS = 1.0  # a call this long averages out the noise on its own
 
 
 class Budget:
@@ -24,20 +25,20 @@ class Budget:
         return self.seconds > 0
 
     @contextmanager
-    def share(self, description: str) -> Iterator[Callable[[], bool]]:
-        """Gives a function that moves the progress bar on, and says whether time is left."""
+    def share(self, description: str) -> Iterator[Callable[[], float]]:
+        """Gives a function that moves the progress bar on, and returns the seconds left."""
         allowed = _SHARE * self.seconds
         start = last = time.perf_counter()
         with progress.task(description, allowed) as advance:
 
-            def has_time() -> bool:
+            def seconds_left() -> float:
                 nonlocal last
                 before, last = last, time.perf_counter()
                 advance(last - before)
-                return last - start < allowed
+                return max(allowed - (last - start), 0)
 
             try:
-                yield has_time
+                yield seconds_left
             finally:
                 self.seconds -= time.perf_counter() - start
 
@@ -46,6 +47,8 @@ def race(runners: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """The seconds of each runner's fastest call. They take turns, and the hopeless drop out."""
     best = dict.fromkeys(runners, float("inf"))
     for turn in range(_ROUNDS):
+        if turn and min(best.values()) > _STEADY_SECONDS:
+            break
         for name, run in runners.items():
             if turn < 2 or best[name] < _HOPELESS * min(best.values()):
                 end = (now := time.perf_counter()) + _TURN_SECONDS

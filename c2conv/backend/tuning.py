@@ -32,7 +32,7 @@ from c2conv.backend.tvm.cpu import host_model
 from c2conv.backend.tvm.engine import TvmEngine
 from c2conv.backend.tvm.program import usable_cores
 from c2conv.errors import EngineError, Error
-from c2conv.netdef.blobs import STRING, Array, Blob, Quantized, stored
+from c2conv.netdef.blobs import STRING, UINT8, Array, Blob, Quantized, stored
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.netdef.net import Op
 from c2conv.ops import dims
@@ -53,6 +53,7 @@ _SHAPES_TUNED = 8
 _SHAPES_WATCHED = 1024
 _SECONDS_TO_EARN_TUNING = 10.0
 _LONGEST_FOR_NATIVE = 0.01  # seconds; beyond it, kernels that fuse nothing do not win
+_LONGEST_FIRST_RUN_FOR_NATIVE = 5.0  # with its compiling
 _RELATIVE_TOLERANCE = 1e-3
 _PEAK_TOLERANCE = 5e-5  # of an output's largest value
 
@@ -179,10 +180,13 @@ class TunedRegion:
         def run(function: KernelFunction) -> list[Blob]:
             return function(Context(), op, *inputs)
 
-        expected = run(self._untuned)
         start = time.perf_counter()
-        run(self._untuned)
-        is_quick = time.perf_counter() - start < _LONGEST_FOR_NATIVE
+        expected = run(self._untuned)
+        is_quick = time.perf_counter() - start < _LONGEST_FIRST_RUN_FOR_NATIVE
+        if is_quick:
+            start = time.perf_counter()
+            run(self._untuned)
+            is_quick = time.perf_counter() - start < _LONGEST_FOR_NATIVE
 
         tvm = TvmEngine(tuner.options.threads, budget=tuner.budget) if tuner.tvm_version else None
         functions: dict[str, KernelFunction] = {UNTUNED: self._untuned}
@@ -199,6 +203,8 @@ class TunedRegion:
             except Error:  # this placement cannot run the region
                 continue
             tvm = tvm and TvmEngine(tvm.threads, choices=tvm.choices)
+        if len(functions) == 1:
+            return UNTUNED, {}, self._untuned
         seconds = race({name: partial(run, function) for name, function in functions.items()})
         winner = min(seconds, key=seconds.__getitem__)
         return winner, tvm.choices if tvm else {}, functions[winner]
@@ -265,6 +271,9 @@ def agrees(result: Blob, expected: Blob) -> bool:
     have, want = stored(result), stored(expected)
     if have.shape != want.shape or have.dtype != want.dtype:
         return False
+    if want.dtype == UINT8 and not isinstance(expected, Quantized):  # pixels, cut from floats
+        steps = np.abs(have.astype(np.int16) - want)
+        return bool(steps.max(initial=0) <= 1 and steps.sum() <= _RELATIVE_TOLERANCE * steps.size)
     if isinstance(expected, Quantized) or want.dtype.kind != "f":
         return bool(np.array_equal(have, want))
     peak = float(np.abs(want[np.isfinite(want)]).max(initial=0))

@@ -82,3 +82,11 @@ def test_sizes_that_depend_on_the_data_start_a_new_stage(races):
 def test_with_real_timings_and_a_budget(monkeypatch, tmp_path):
     monkeypatch.setenv("C2CONV_CACHE", str(tmp_path))
     assert len(check(*small_cnn(), tune_seconds=1)) == 1
+
+
+def test_only_a_few_pixels_may_be_one_step_off():
+    pixels = np.full(2000, 7, np.uint8)
+    assert tuning.agrees(pixels + (np.arange(2000) < 2), pixels)
+    assert not tuning.agrees(pixels + (np.arange(2000) < 3), pixels)
+    assert not tuning.agrees(pixels - np.uint8(2) * (np.arange(2000) < 1), pixels)
+    assert not tuning.agrees(pixels.astype(int) + (np.arange(2000) < 1), pixels.astype(int))

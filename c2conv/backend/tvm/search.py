@@ -48,8 +48,15 @@ def search(graph: Graph, cpu: Cpu, threads: int, budget: Budget) -> dict[str, in
     first, inputs = _Variant(lowering, threads), _inputs(graph)
     del lowering  # which holds a copy of the weights
     best: dict[str, tuple[float, int]] = {}
-    with budget.share("Timing schedules") as has_time:
-        seconds = np.minimum(first.time(inputs), first.time(inputs))
+    with budget.share("Timing schedules") as seconds_left:
+        seconds = first.time(inputs)
+        if (2 * _FEWEST_RUNS + 2) * seconds.sum() > seconds_left():
+            return {}
+        seconds = np.minimum(seconds, first.time(inputs))
+
+        def has_time() -> bool:
+            return seconds_left() > (2 * _FEWEST_RUNS + 1) * seconds.sum()
+
         heavy = [
             layer
             for layer, cost in first.by_layer(seconds).items()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING
 
-from c2conv.backend.tvm.kernels.base import Expr, Pair, ceil_div, share
+from c2conv.backend.tvm.kernels.base import LINE, Expr, Pair, ceil_div, share
 from c2conv.backend.tvm.kernels.epilogue import Epilogue, Stage
 from c2conv.backend.tvm.kernels.product import multiply, panel_widths
 
@@ -50,6 +51,10 @@ class Direct:
                     first = b.let(b.least(tile * self.rows, count - self.rows))
                     turn = (tile - start, tiles // self.blocks) if self.prefetch else None
                     rows = self._offsets(b, first)
+                    if any(stage.pitch for stage in self.stages):  # a residual comes from afar
+                        for i, line in product(range(self.rows), range(0, columns * b.lanes, LINE)):
+                            finish.prefetch(first + i, channel + line)
+                            result.prefetch((first + i) * self.result_pitch + channel + line)
                     sums = multiply(
                         b, source, rows, self.loops, weights, channel * depth, columns, turn
                     )

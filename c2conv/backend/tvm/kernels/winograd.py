@@ -121,6 +121,11 @@ class Tiling:
         return self.images * self.grid[0] * self.grid[1]
 
     @property
+    def is_large(self) -> bool:
+        """Whether the image outgrows the near caches, so that prefetching it pays."""
+        return self.count * self.points * self.channels > 1 << 17
+
+    @property
     def pitch(self) -> int:
         return unaliased(ceil_div(self.channels, LINE) * LINE)
 
@@ -144,6 +149,8 @@ class Tiling:
                     line[j] = b.splat(0)
                 with b.when(b.tir.all(top + i >= 0, top + i < height)):
                     start = b.let(corner + i * (width * self.source_pitch) + vector * b.lanes)
+                    for j in range(across, across + self.tile[1] * self.is_large):  # the next tile
+                        source.prefetch(start + j * self.source_pitch)
                     for j in range(across):
                         always = j >= self.pads[1] and last_left + j < width
                         with b.when(always or b.tir.all(left + j >= 0, left + j < width)):
@@ -251,6 +258,8 @@ class Winograd:
                 half[i * across + j] = value
         with b.loop(b.least(tall, height - row * tall) if height % tall else tall) as i:
             pixel = b.let((image * height + row * tall + i) * width + column * wide)
+            for j in range(wide, wide + wide * tiling.is_large):
+                result.prefetch((pixel + j) * self.result_pitch + channel)
             values = [b.let(half[i * across + j]) for j in range(across)]
             for j, value in enumerate(_backward(b, values, wide)):
                 with b.when(j < (width % wide or wide) or column * wide + j < width):

@@ -14,6 +14,7 @@ from c2conv.backend.tvm.kernels.winograd import MOST_POINTS
 _L3_BYTES = 6 << 20  # what one layer can count on
 _MEMORY_BYTES_PER_CYCLE = 4
 _TRANSFORM_CYCLES = 9  # for one vector at one point
+_FEWEST_SHARED_PRODUCTS = 50_000  # of vectors; fewer take as long as it takes to hand them over
 _FEWEST_WINOGRAD_CHANNELS = 12
 
 
@@ -30,6 +31,10 @@ class Layer:
     @property
     def pixels(self) -> int:
         return self.images * self.size[0] * self.size[1]
+
+    @property
+    def depth(self) -> int:
+        return self.channels * self.taps[0] * self.taps[1]
 
     @property
     def folded(self) -> Layer:
@@ -49,6 +54,8 @@ class Schedule(NamedTuple):
 
 def ranked(layer: Layer, cpu: Cpu, threads: int) -> list[Schedule]:
     """The likely best first. The next few differ from it in kind, as timing them tells the most."""
+    if layer.pixels * layer.depth * cpu.vectors(layer.outputs) < _FEWEST_SHARED_PRODUCTS:
+        threads = 1
     found = sorted(
         [*_direct(layer, cpu, threads), *_winograd(layer, cpu, threads)], key=lambda f: f[0]
     )
@@ -75,7 +82,7 @@ def _register_tiles(
     """Cycles for one step of the sum over all `count` rows, with each tile that fits."""
 
     def cycles(rows: int, columns: int) -> float:
-        return max(rows * columns, 1.25 * rows + 1.5 * columns, 8) + 0.25 * rows + 0.2 * columns
+        return max(rows * columns, 1.25 * rows + 2 * columns, 8) + 0.25 * rows + 0.2 * columns
 
     for columns in range(1, min(vectors, 6) + 1):
         most = min((cpu.registers - 1 - columns) // columns, 8 if scattered else 14, count)
@@ -99,7 +106,7 @@ def _shares(blocks: int, tiles: int, panels: int, threads: int, heavy_weights: b
 
 
 def _direct(layer: Layer, cpu: Cpu, threads: int) -> Iterator[tuple[float, Schedule]]:
-    vectors, depth = cpu.vectors(layer.outputs), layer.channels * layer.taps[0] * layer.taps[1]
+    vectors, depth = cpu.vectors(layer.outputs), layer.depth
     weight_bytes = 4 * depth * layer.outputs
     source_bytes = (
         4
@@ -136,7 +143,7 @@ def _winograd(layer: Layer, cpu: Cpu, threads: int) -> Iterator[tuple[float, Sch
     if (
         layer.dilations != (1, 1)
         or min(layer.taps) < 2
-        or min(layer.channels, layer.outputs) < _FEWEST_WINOGRAD_CHANNELS
+        or layer.channels < _FEWEST_WINOGRAD_CHANNELS
     ):
         return
     vectors = cpu.vectors(layer.outputs)
