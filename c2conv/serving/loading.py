@@ -13,7 +13,15 @@ from c2conv.backend.prepared import PreparedModel, PreparedNet
 from c2conv.backend.prepared_onnx import PreparedOnnx
 from c2conv.backend.preparing import prepare
 from c2conv.backend.samples import plain_feeds, sample_feeds
-from c2conv.errors import EngineError, Error, InputError, InvalidError, ModelError, listed
+from c2conv.errors import (
+    EngineError,
+    Error,
+    InputError,
+    InvalidError,
+    LimitError,
+    ModelError,
+    listed,
+)
 from c2conv.formats.nets import is_compiled, is_onnx
 from c2conv.netdef.blobs import FLOATS, Array, Blob
 from c2conv.ops import dims
@@ -41,10 +49,11 @@ def load(source: Source, settings: Settings) -> ServedModel:
         log("not_batched", logging.WARNING, model=source.name, reason=why_alone)
 
     is_net = isinstance(prepared, PreparedNet)
-    example = (
-        sample_feeds(prepared.model) if isinstance(prepared, PreparedNet) else plain_feeds(inputs)
-    )
-    results = _warm_up(source, prepared, inputs, example, settings)
+    example = _example(prepared, inputs, settings)
+    results = _warm_up(prepared, inputs, example, settings)
+    if not results:
+        reason = "made-up inputs do not fit it, so its first request will be slow. Declare them"
+        log("not_warmed_up", logging.WARNING, model=source.name, reason=reason)
     for size in policy.sizes[1:] if policy.pads and results else ():
         prepared.run({name: array[:1].repeat(size, 0) for name, array in example.items()})
     declared = {*config.inputs, *(settings.value_info or ())}
@@ -52,7 +61,7 @@ def load(source: Source, settings: Settings) -> ServedModel:
         platform="caffe2_netdef" if is_net else _platform(prepared),
         inputs=inputs,
         outputs=_outputs(prepared, config, results),
-        guessed_shapes=frozenset(s.name for s in inputs if is_net and s.name not in declared),
+        guessed=frozenset(s.name for s in inputs if is_net and s.name not in declared),
         placement=_placement(prepared, example) if results else "decided at the first request",
         why_alone=why_alone,
         example=example,
@@ -170,22 +179,36 @@ def _why_rows_mix(prepared: PreparedModel, inputs: Sequence[TensorSpec]) -> str 
         return "it has no Caffe2 form for all batch sizes, in which to follow its rows"
 
 
+def _example(
+    prepared: PreparedModel, inputs: Sequence[TensorSpec], settings: Settings
+) -> dict[str, Array]:
+    """Made-up inputs; none if the usual sizes come to more than a request can hold."""
+    try:
+        feeds = (
+            sample_feeds(prepared.model)
+            if isinstance(prepared, PreparedNet)
+            else plain_feeds(inputs)
+        )
+    except LimitError:
+        return {}
+    return feeds if sum(a.nbytes for a in feeds.values()) <= settings.max_body_bytes else {}
+
+
 def _warm_up(
-    source: Source,
     prepared: PreparedModel,
     inputs: Sequence[TensorSpec],
     example: Mapping[str, Array],
     settings: Settings,
 ) -> Sequence[Blob]:
     """The example's outputs; none if it fails and may itself be at fault, being made up."""
+    if len(example) < len(inputs):
+        return ()
     try:
         return prepared.run(example)
     except (InputError, InvalidError, EngineError) as error:
         must_compile = isinstance(error, EngineError) and not settings.options.get("fallback", True)
         if must_compile or _is_easy_to_feed(inputs):
             raise
-        cause = f"made-up inputs do not fit it, so its first request will be slow: {error}"
-        log("not_warmed_up", logging.WARNING, model=source.name, reason=cause)
         return ()
 
 

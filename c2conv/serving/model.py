@@ -28,8 +28,8 @@ class Description:
     platform: str
     inputs: Sequence[TensorSpec]
     outputs: Sequence[TensorSpec]
-    guessed_shapes: frozenset[str]
-    """The inputs whose shape nobody declared. The net itself judges a feed of another."""
+    guessed: frozenset[str]
+    """The inputs whose type nobody declared. The net itself judges a feed of another shape."""
     placement: str
     why_alone: str | None
     example: Mapping[str, Array]
@@ -80,16 +80,18 @@ class ServedModel:
         """Refuse a feed that cannot be right. Returns whether it has the described shape."""
         is_other_width = array.dtype in INDICES and spec.dtype is not None and spec.dtype in INDICES
         if spec.dtype is not None and array.dtype != spec.dtype and not is_other_width:
+            is_guess = spec.name in self.description.guessed
+            advice = ". If the net takes that, declare it in config.pbtxt" if is_guess else ""
             raise RequestError(
                 f"the input {spec.name!r} must be {_datatype(spec.dtype)}, "
-                f"not {_datatype(array.dtype)}"
+                f"not {_datatype(array.dtype)}{advice}"
             )
         if spec.shape is None:
             return False
         fits = len(spec.shape) == array.ndim and all(
             want == have or not isinstance(want, int) for want, have in zip(spec.shape, array.shape)
         )
-        if not fits and spec.name not in self.description.guessed_shapes:
+        if not fits and spec.name not in self.description.guessed:
             raise RequestError(
                 f"the input {spec.name!r} must have the shape {show(_sizes(spec))}, "
                 f"not {show(array.shape)}"
@@ -133,7 +135,7 @@ class ServedModel:
             "placement": self.description.placement,
             "max_batch_size": self._policy.max_rows,
             "not_batched_because": self.description.why_alone,
-            "example": [_example(self.description.example[name]) for name in self._inputs],
+            "example": [_example(spec, self.description.example) for spec in self._inputs.values()],
             "queued": self.scheduler.waiting,
             **self.statistics.summary(),
         }
@@ -173,7 +175,9 @@ def _tensor(spec: TensorSpec) -> dict[str, Any]:
     return {"name": spec.name, "datatype": _datatype(_dtype(spec)), "shape": _sizes(spec)}
 
 
-def _example(array: Array) -> dict[str, Any]:
+def _example(spec: TensorSpec, feeds: Mapping[str, Array]) -> dict[str, Any]:
+    if (array := feeds.get(spec.name)) is None:
+        return {"shape": [abs(size) for size in _sizes(spec)]}
     if array.size > _EXAMPLE_ELEMENTS_SHOWN:
         return {"shape": array.shape}
     items = array.ravel().tolist()

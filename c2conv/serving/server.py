@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from c2conv.errors import Error
 from c2conv.serving import grpc_api, http_api
@@ -21,6 +22,7 @@ from c2conv.serving.service import Service
 from c2conv.serving.settings import Settings
 
 _BACKLOG = 2048
+_MOST_HEADER_BYTES = 1 << 20
 _KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep a connection
 
 
@@ -83,6 +85,27 @@ def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop] | None:
     return uvloop.new_event_loop
 
 
+class _HttpProtocol(HttpToolsProtocol):
+    """uvicorn's fast parser would collect headers without end."""
+
+    _header_bytes: int | None = 0  # None inside a body
+
+    def data_received(self, data: bytes) -> None:
+        if self._header_bytes is not None:
+            self._header_bytes += len(data)
+        super().data_received(data)
+        if (self._header_bytes or 0) > _MOST_HEADER_BYTES:
+            self.send_400_response("The headers are over the limit of 1 MiB.")
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_message_complete()
+
+
 class _HttpServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -105,6 +128,7 @@ async def _run(service: Service, host: str, http_port: int, grpc_port: int) -> N
             ) from None
         config = uvicorn.Config(
             http_api.build_app(service),
+            http=_HttpProtocol,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -163,6 +163,12 @@ def test_the_limit_holds_after_decompression(client):
         client.infer("double", zeros, **{f"{prefix}compression_algorithm": "gzip"})
 
 
+def test_headers_have_a_limit_too(server):
+    with socket.create_connection(server.http.split(":")) as connection:
+        connection.sendall(b"GET /v2 HTTP/1.1\r\nLong: ".ljust((1 << 20) + 1, b"a"))
+        assert connection.recv(1000).startswith(b"HTTP/1.1 400")
+
+
 def test_unknown_routes_get_json(server):
     assert server.call("/v2/nothing") == (404, {"error": "not found: GET '/v2/nothing'"})
     assert server.call(INFER)[0] == 405
