@@ -57,6 +57,12 @@ def test_cached_kernels_need_no_compiler(monkeypatch):
     np.testing.assert_array_equal(first[0], second[0])
 
 
+def test_booleans_compare():
+    net = OnnxNet()
+    a, b = (net.input(array=np.array(bits, bool)) for bits in ([0, 0, 1, 1], [0, 1, 0, 1]))
+    net.check(net.Xor(a, b), net.Equal(a, b))
+
+
 def test_bad_indices_and_divisors_are_errors():
     net = OnnxNet()
     indices, divisors = (net.input(array=np.array([1, 2])) for _ in range(2))

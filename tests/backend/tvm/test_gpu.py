@@ -62,6 +62,13 @@ def test_tiles_of_matrix_products(engine, monkeypatch, tile, flips):
     net.check(net.MatMul(net.input(2, 3, 9, 70), y), engine=engine)
 
 
+def test_empty_tensors(engine):
+    net = OnnxNet()
+    net.check(
+        net.Relu(net.input(3, 0, 2)), net.MatMul(net.input(9, 0), net.input(0, 9)), engine=engine
+    )
+
+
 def test_a_bad_index_is_an_error(engine):
     net = OnnxNet()
     compiled = net.check(net.Gather(net.normal(5), net.input(array=np.arange(3))), engine=engine)

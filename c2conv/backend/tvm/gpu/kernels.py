@@ -41,8 +41,9 @@ class Grid:
             with b.phase(last=True) as thread:
                 for result, store in zip(results, stores):
                     at = b.let(b.task * THREADS + thread)
-                    with b.when(at < prod(result.shape)):
-                        store(_unravel(b, at, result.shape))
+                    if 0 not in result.shape:
+                        with b.when(at < prod(result.shape)):
+                            store(_unravel(b, at, result.shape))
                 for flag in emitter.flags:
                     flag()
             return max(1, *(ceil_div(prod(result.shape), THREADS) for result in results))

@@ -108,15 +108,26 @@ def _pow(s: Site, x: Expr, y: Expr) -> Expr:
     return s.math("pow", x, s.cast(y, s.dtype))
 
 
-@formula("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", dtypes=NUMBERS | {"bool"})
+_COMPARISONS = {
+    "Equal": "EQ",
+    "Greater": "GT",
+    "GreaterOrEqual": "GE",
+    "Less": "LT",
+    "LessOrEqual": "LE",
+    "Xor": "NE",
+}
+
+
+@formula(*_COMPARISONS, dtypes=NUMBERS | {"bool"})
 def _compare(s: Site, x: Expr, y: Expr) -> Expr:
-    name = {"Equal": "EQ", "Less": "LT", "LessOrEqual": "LE", "Greater": "GT"}.get(s.op, "GE")
-    return getattr(s.tir, name)(x, y)
+    if s.operands[0].dtype == "bool":  # which TVM would compare as floats
+        x, y = s.cast(x, "uint8"), s.cast(y, "uint8")
+    return getattr(s.tir, _COMPARISONS[s.op])(x, y)
 
 
-@formula("And", "Or", "Xor", "Not", dtypes=frozenset({"bool"}))
+@formula("And", "Or", "Not", dtypes=frozenset({"bool"}))
 def _logic(s: Site, *xs: Expr) -> Expr:
-    return getattr(s.tir, "NE" if s.op == "Xor" else s.op)(*xs)
+    return getattr(s.tir, s.op)(*xs)
 
 
 @formula("Where", dtypes=ANY)
