@@ -85,6 +85,8 @@ def command(
 
     MODEL is one model, as a file or a folder, or a repository in Triton's layout: NAME/1/FILES.
     """
+    from c2conv.runtime.file_access import files_are_allowed
+
     if (replicas or ray_address) and not on_ray:
         raise click.UsageError("--replicas and --ray-address go with --ray")
     settings = Settings(
@@ -92,6 +94,7 @@ def command(
         init_net=model.init_net,
         value_info=model.value_info,
         outputs=model.outputs,
+        allow_files=files_are_allowed(),
         **flags,
     )
     _require("ray" if on_ray else "serve")

@@ -7,6 +7,7 @@ import itertools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import Any, TypeAlias
@@ -60,8 +61,9 @@ class Scheduler:
         self._changed = threading.Condition()
         self._is_closed = False
         self._is_hurried = False
+        # The context holds the leave to touch files, which runs keep from the load.
         self._threads = [
-            threading.Thread(target=self._work, name="c2conv-inference", daemon=True)
+            threading.Thread(target=copy_context().run, args=[self._work], daemon=True)
             for _ in range(policy.workers)
         ]
         for thread in self._threads:

@@ -8,10 +8,12 @@ import logging
 import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 from c2conv.backend.options import Options
 from c2conv.errors import Error, ModelError, listed
+from c2conv.runtime.file_access import allow_files
 from c2conv.serving.layout import Layout
 from c2conv.serving.loading import load
 from c2conv.serving.logs import log
@@ -110,8 +112,9 @@ class Repository:
         """The versions, or why not."""
         models: list[ServedModel] = []
         try:
-            for source in self._layout.sources(name):
-                models.append(load(source, self._settings))
+            with allow_files() if self._settings.allow_files else nullcontext():
+                for source in self._layout.sources(name):
+                    models.append(load(source, self._settings))
         except Exception as error:
             for model in models:
                 model.scheduler.close()

@@ -35,6 +35,7 @@ class Settings:
     drain_timeout: float = 30
     token: str | None = field(default=None, repr=False)
     allow_model_control: bool = False
+    allow_files: bool = False
     log_requests: bool = False
 
     def __post_init__(self) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import c2conv
-from tests.support.servers import Server, answer_of, row, wait_until, write_scaler
+from c2conv.netdef.build import make_op
+from tests.support.servers import Server, answer_of, row, wait_until, write_net, write_scaler
 from tests.support.triton import Client
 
 
@@ -57,6 +58,19 @@ def test_a_compiled_model_loads_only_with_leave(cli, tmp_path):
     assert "--allow-machine-code" in cli("serve", compiled, *ports, code=1).output
     with Server(compiled, "--allow-machine-code", "--name", "fast") as server:
         assert server.call("/v2/models/fast/infer", row(4))[1]["outputs"][0]["data"] == [8] * 4
+
+
+def test_operators_touch_files_only_with_leave(cli, tmp_path):
+    saved = tmp_path / "saved.minidb"
+    save = make_op("Save", ["x"], [], db=str(saved), db_type="minidb", absolute_path=1)
+    folder = write_net(tmp_path / "model", [make_op("Relu", ["x"], ["y"]), save], {})
+    assert (
+        "--allow-files" in cli("serve", folder, "--http-port", 0, "--grpc-port", 0, code=1).output
+    )
+    with Server(folder, "--allow-files", "--backend", "native") as server:
+        saved.unlink()
+        assert server.call("/v2/models/model/infer", row(1))[0] == 200
+    assert saved.exists()
 
 
 @pytest.mark.parametrize(
