@@ -46,6 +46,8 @@ _DTYPES: dict[int, DType] = {
 DATA_TYPES = {dtype: code for code, dtype in _DTYPES.items()}
 """The TensorProto.DataType of each dtype that Caffe2 has."""
 
+_CACHE_LINE = 64
+
 
 def dtype_of(data_type: int) -> DType:
     """The dtype for a TensorProto.DataType."""
@@ -87,3 +89,10 @@ class Quantized:
 def stored(blob: Array | Quantized) -> Array:
     """The array that holds a tensor's elements."""
     return blob.values if isinstance(blob, Quantized) else blob
+
+
+def aligned_vector(count: int, dtype: DType) -> Array:
+    """Uninitialized, from the start of a cache line, so that a table's rows span fewer lines."""
+    block = np.empty(count * dtype.itemsize + _CACHE_LINE, UINT8)
+    start = -block.ctypes.data % _CACHE_LINE
+    return block[start : start + count * dtype.itemsize].view(dtype)

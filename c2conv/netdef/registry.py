@@ -48,7 +48,7 @@ class Rule:
 
 def as_results(returned: Any) -> tuple[Any, ...]:
     """A rule returns one result bare, several in a tuple or list, and none as ()."""
-    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+    return tuple(returned) if isinstance(returned, (tuple, list)) else (returned,)
 
 
 R = TypeVar("R", bound=Rule)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from c2conv.netdef.blobs import Array
+from c2conv.netdef.blobs import FLOAT32, Array, aligned_vector
 from c2conv.netdef.schema import Argument
 
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -87,7 +87,7 @@ def header(number: int, length: int) -> bytes:
 def _float_run(data: memoryview) -> Array:
     """The unpacked floats at the start of `data`, where each value has a tag byte before it."""
     records = np.frombuffer(data, _FLOAT_RECORD, len(data) // _FLOAT_RECORD.itemsize)
-    values = np.empty(len(records), np.float32)
+    values = aligned_vector(len(records), FLOAT32)
     for start in range(0, len(records), _RECORDS_IN_CACHE):
         chunk = records[start : start + _RECORDS_IN_CACHE]
         values[start : start + len(chunk)] = chunk["value"]

@@ -98,7 +98,9 @@ def given_values(op: Op) -> Array:
         strings = op.get_strings("values")
         if len(strings) != 1:
             raise InvalidError(f"argument 'values' must hold one string, not {len(strings)}")
-        return np.frombuffer(strings[0], np.uint8)
+        codes = blobs.aligned_vector(len(strings[0]), blobs.UINT8)  # and on huge pages, if large
+        codes[:] = np.frombuffer(strings[0], np.uint8)
+        return codes
     if dtype == blobs.STRING:
         return np.array(op.get_strings("values"), dtype)
     values = op.get_float_array("values") if dtype.kind == "f" else op.get_int_array("values")

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from types import ModuleType
 
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import FLOAT32, INT32, INT64, UINT8, Array
+from c2conv.netdef.blobs import FLOAT32, INT32, INT64, UINT8, Array, DType
 from c2conv.netdef.net import Op
 from c2conv.ops import embeddings
-from c2conv.ops.embeddings import LOOKUPS, PRUNED
+from c2conv.ops.embeddings import LOOKUPS, PRUNED, Lookup
 from c2conv.ops.rowwise import FusedRow
+from c2conv.ops.types import TensorType
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels import ragged
 from c2conv.runtime.registry import kernel
 
 _NO_WEIGHTS = np.empty(0, FLOAT32)
+_PLAIN_SUMS = [op_type for op_type, how in LOOKUPS.items() if how == Lookup(fused=how.fused)]
 
 
 @cache
@@ -76,7 +79,7 @@ def _without_pruned(
     )
 
 
-@kernel(*LOOKUPS, beats_engines=True)
+@kernel(*(op_type for op_type in LOOKUPS if op_type not in _PLAIN_SUMS), beats_engines=True)
 def lookup(ctx: Context, op: Op, *inputs: Array) -> Array:
     how = LOOKUPS[op.type]
     table, weights, indices, lengths, scales, mapping = operands = how.operands(inputs)
@@ -93,6 +96,31 @@ def lookup(ctx: Context, op: Op, *inputs: Array) -> Array:
         indices, lengths, weights = _without_pruned(indices, lengths, mapping, weights)
     sum_bags(sums, table, indices, lengths, weights, how.fused, scales)
     return divide_by_lengths(sums, operands.lengths) if how.mean else sums
+
+
+@lru_cache(maxsize=256)
+def _checked_loop(
+    op_type: str, table: DType, columns: int, indices: DType, lengths: DType
+) -> tuple[Callable[..., bool], int]:
+    """The loop for a plain sum, and the width of its result."""
+    how, vectors = LOOKUPS[op_type], (TensorType(dtype, (None,)) for dtype in (indices, lengths))
+    width = int(
+        how.result_shape(how.operands([TensorType(table, (None, columns)), *vectors]))[1] or 0
+    )
+    bits = how.fused.bits if how.fused else 8 * table.itemsize
+    return _loops().bag_summer(bits, width, indices, lengths), width
+
+
+@kernel(*_PLAIN_SUMS, beats_engines=True)
+def plain_sum(ctx: Context, op: Op, table: Array, indices: Array, lengths: Array) -> Array:
+    """A net has dozens of these, and the checks in `lookup` can take as long as the sums."""
+    if table.ndim == 2 and indices.ndim == lengths.ndim == 1 and table.size:
+        columns, contiguous = table.shape[1], np.ascontiguousarray
+        loop, width = _checked_loop(op.type, table.dtype, columns, indices.dtype, lengths.dtype)
+        rows, sums = contiguous(table).view(UINT8), ctx.output((len(lengths), width), FLOAT32)
+        if loop(rows, rows, contiguous(indices), contiguous(lengths), _NO_WEIGHTS, sums):
+            return sums
+    return lookup(ctx, op, table, indices, lengths)
 
 
 @kernel("SparseLengthsSumSparseLookup", beats_engines=True)

@@ -23,7 +23,7 @@ from c2conv.netdef.blobs import Array, DType
 from c2conv.runtime.memory.packing import Buffer, lay_out, live_peak
 from c2conv.runtime.memory.verifiers import verify_layout
 
-LEAST_BYTES = 1 << 14
+LEAST_BYTES = 1 << 16
 """Smaller arrays come from the heap, which recycles them faster than a plan could."""
 
 _ALIGNMENT = 64
