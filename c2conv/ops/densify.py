@@ -26,6 +26,8 @@ from c2conv.ops.registry import Inputs, fixed_demands, shape_rule
 from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
 
 FLOAT_BATCH = Demand(FLOAT32, ("N", None))
+ABSENT_BETWEEN = -1.5, 0.5
+"""DenseVectorToIdList adds a half and truncates, so it drops all values between these."""
 _SIZE = Demand(INT64, ())
 
 

@@ -13,7 +13,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops import dims
 from c2conv.ops.dims import Dim
 from c2conv.ops.lengths import LENGTHS, row_count, rows_like, segment_count, with_rows
-from c2conv.ops.registry import Inputs, fixed_demands, shape_rule
+from c2conv.ops.registry import Inputs, shape_rule
 from c2conv.ops.types import Demand, Tensor, TensorType, check_dtype, check_rank, check_same_dtype
 
 STEPS = Demand(FLOAT32, ("T", "N", None))
@@ -74,7 +74,10 @@ def check_steps(data: Tensor, lengths: Tensor, most_rank: int | None = 3) -> Non
     dims.same(segment_count(lengths), data.shape[1], "the numbers of lengths and sequences")
 
 
-@shape_rule("UnpackRNNSequence", demands=fixed_demands(STEPS, LENGTHS))
+@shape_rule(
+    "UnpackRNNSequence",
+    demands=lambda op, result, inputs: [Demand(result.dtype, STEPS.shape), LENGTHS],
+)
 def unpack_rnn_sequence(op: Op, data: Tensor, lengths: Tensor) -> TensorType:
     check_steps(data, lengths, None)
     return TensorType(data.dtype, (None, *data.shape[2:]))
@@ -83,10 +86,12 @@ def unpack_rnn_sequence(op: Op, data: Tensor, lengths: Tensor) -> TensorType:
 @shape_rule(
     "ReversePackedSegs",
     "VariableLengthSequencePadding",
-    demands=lambda op, result, inputs: [result.over(STEPS), LENGTHS],
+    demands=lambda op, result, inputs: [result.over(Demand(None, STEPS.shape)), LENGTHS],
 )
 def within_steps(op: Op, data: Tensor, lengths: Tensor) -> TensorType:
     check_steps(data, lengths)
+    if op.type == "VariableLengthSequencePadding":
+        check_dtype(data, (FLOAT32,), "the data")
     return TensorType(data.dtype, data.shape)
 
 

@@ -28,6 +28,8 @@ def cases():
         "BatchSparseToDense", LENGTHS, columns, floats(ITEMS), floats(6, 4), default_value=2.5
     )
     yield single("BatchDenseToSparse", LENGTHS, columns, floats(6, 4))
+    edges = f32([[-1.5, -1.4999999, -1, 0.3, 0.49999997, 0.5, np.inf]])
+    yield single("DenseVectorToIdList", edges, outputs=2)
     yield single("DenseVectorToIdList", f32([[0, 1, -2], [0, 0, 0], [np.nan, 0, 0]]), outputs=2)
     ranges = i32([[[0, 2], [2, 3]], [[5, 0], [5, 3]], [[1, 3], [0, 3]]])
     yield single("GatherRangesToDense", floats(8), ranges, lengths=[2, 3], outputs=2)

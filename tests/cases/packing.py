@@ -46,3 +46,5 @@ def paddings():
 def cases():
     yield from packs()
     yield from paddings()
+    for op_type in "ReversePackedSegs", "UnpackRNNSequence":
+        yield single(op_type, floats(3, 2, 2, dtype="float64"), i32([3, 1]))

@@ -15,6 +15,9 @@ def cases():
     for reducer in ("Sum", "Mean", "Max", "LogSumExp", "LogMeanExp"):
         yield single(f"SortedSegmentRange{reducer}", floats(ITEMS, 3, low=-200, high=200), SORTED)
     yield single("LengthsMax", floats(ITEMS, 3, high=-1), LENGTHS)
+    masked = floats(ITEMS, 3)
+    masked[:3] = float("-inf")
+    yield single("SortedSegmentRangeLogSumExp", masked, SORTED)
     yield single("LengthsMax", floats(0, 3), NO_LENGTHS)
     yield single("SortedSegmentMean", floats(0, 3), i32([]))
     yield single("UnsortedSegmentSum", floats(0, 3), i32([]), refused=["oldest"])

@@ -87,9 +87,13 @@ BAD_MODELS = [
     fault("HSoftmaxSearch", [ones(1, 2), ones(1, 2), ones(1)], "TreeProto", tree=b"\n\x05ab"),
     fault("TrimDataset", [ones(1), [1]], "after its lengths", fields=["a:values", "a:lengths"]),
 ]
+NEVER_EXPORTED = [
+    fault("FloatToFused4BitRowwiseQuantized", [np.float32([[1, np.nan]])], "NaN"),
+    fault("FloatToRowwiseQuantized8Bits", [np.float32([[1, np.nan]])], "NaN"),
+]
 
 
-@pytest.mark.parametrize(("case", "message"), BAD_VALUES + BAD_MODELS)
+@pytest.mark.parametrize(("case", "message"), BAD_VALUES + BAD_MODELS + NEVER_EXPORTED)
 def test_a_native_run_names_the_cause(case, message):
     with pytest.raises(c2conv.Error, match=message):
         on_backend(case, "native")

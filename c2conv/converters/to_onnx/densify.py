@@ -99,7 +99,8 @@ def batch_to_sparse(g: Builder, op: Op, lengths: Value, indices: Value, dense: V
 
 @export_rule("DenseVectorToIdList")
 def to_id_list(g: Builder, op: Op, dense: Value) -> list[Value]:
-    is_set = ragged.differs(g, dense, 0)
+    low, high = densify.ABSENT_BETWEEN
+    is_set = g.emit("Not", g.emit("And", g.emit("Less", low, dense), g.emit("Less", dense, high)))
     columns = g.emit("Gather", g.emit("NonZero", is_set), np.int64(1))
     return [g.reduce("ReduceSum", g.cast(is_set, INT32), [1]), g.cast(columns, INT32)]
 

@@ -53,7 +53,7 @@ def reduce(g: Builder, op: Op, *inputs: Value) -> Value:
         if how.reducer == "Max":
             return _maxima(g, rows, lengths)
         if how.reducer.startswith("Log"):
-            peaks = _maxima(g, rows, lengths)
+            peaks = g.emit("Max", _maxima(g, rows, lengths), np.finfo(np.float32).min)
             rows = g.emit("Exp", g.emit("Sub", rows, g.emit("Gather", peaks, marks))).shaped(
                 rows.shape
             )

@@ -98,7 +98,9 @@ def batch_to_sparse(ctx: Context, op: Op, lengths: Array, indices: Array, dense:
 
 @kernel("DenseVectorToIdList")
 def to_id_list(ctx: Context, op: Op, dense: Array) -> list[Array]:
-    return [np.count_nonzero(dense, axis=1).astype(INT32), dense.nonzero()[1].astype(INT32)]
+    low, high = densify.ABSENT_BETWEEN
+    is_set = ~((low < dense) & (dense < high))
+    return [is_set.sum(axis=1, dtype=INT32), is_set.nonzero()[1].astype(INT32)]
 
 
 @kernel("GatherRangesToDense", limits=_FOR_EACH_RUN)

@@ -67,7 +67,7 @@ def unpack_rnn_sequence(ctx: Context, op: Op, data: Array, lengths: Array) -> Ar
 
 @kernel("ReversePackedSegs")
 def reverse_packed(ctx: Context, op: Op, data: Array, lengths: Array) -> Array:
-    packing.check_steps(data, lengths)
+    packing.within_steps(op, data, lengths)
     check_fit(lengths, len(data))
     steps = np.arange(len(data))[:, None]
     return data[np.where(steps < lengths, lengths - 1 - steps, steps), np.arange(len(lengths))]
@@ -75,7 +75,7 @@ def reverse_packed(ctx: Context, op: Op, data: Array, lengths: Array) -> Array:
 
 @kernel("VariableLengthSequencePadding")
 def zero_past_ends(ctx: Context, op: Op, data: Array, lengths: Array) -> Array:
-    packing.check_steps(data, lengths)
+    packing.within_steps(op, data, lengths)
     y = ctx.output(data.shape, data.dtype)
     y[...] = data
     y[~presence(lengths, len(data)).T] = 0

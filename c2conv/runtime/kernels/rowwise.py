@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import FLOAT16, FLOAT32, FLOAT64, UINT8, Array
 from c2conv.netdef.net import Op
 from c2conv.ops import rowwise
@@ -55,6 +56,11 @@ def dequantize_rows(fused: Array, y: Array, row: FusedRow) -> None:
         y[block] = (codes.reshape(len(codes), -1) * scale + bias).astype(FLOAT32)
 
 
+def _refuse_nan(x: Array) -> None:
+    if np.isnan(x.min(initial=0)):
+        raise InvalidError("its input holds NaN, for which there is no code")
+
+
 def _last_axis_as_rows(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
@@ -62,6 +68,7 @@ def _last_axis_as_rows(x: Array) -> Array:
 @kernel(*QUANTIZERS, *FAKE_QUANTIZERS, limits="not the engine GREEDY")
 def quantize(ctx: Context, op: Op, x: Array) -> Array:
     fused = ctx.output(rowwise.quantize(op, x).shape, UINT8)
+    _refuse_nan(x)
     row = (QUANTIZERS.get(op.type) or FAKE_QUANTIZERS[op.type])[0]
     stored_as = FUSED[8] if op.type in FAKE_QUANTIZERS else row
     quantize_rows(_last_axis_as_rows(x), _last_axis_as_rows(fused), row.bits, stored_as)
@@ -85,6 +92,7 @@ def gather(ctx: Context, op: Op, table: Array, indices: Array) -> Array:
 @kernel("FloatToRowwiseQuantized8Bits")
 def quantize_apart(ctx: Context, op: Op, x: Array) -> list[Array]:
     rowwise.quantize_apart(op, x)
+    _refuse_nan(x)
     rows = ragged.as_matrix(x)
     low, high = rows.min(axis=1, keepdims=True), rows.max(axis=1, keepdims=True)
     scale = np.where(high - low < 1e-10, np.float32(1), (high - low) / np.float32(255))

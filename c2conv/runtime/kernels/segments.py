@@ -50,6 +50,7 @@ def reduce(ctx: Context, op: Op, *inputs: Array) -> Array:
     is_logarithmic = how.reducer.startswith("Log")
     if is_logarithmic:
         peaks = _maxima(ctx.scratch(y.shape, FLOAT32), data, lengths)
+        peaks.clip(np.finfo(FLOAT32).min, out=peaks)  # or a segment of -inf would give NaN
         data = np.exp(data - peaks[marks])
     sum_bags(y, data, indices, lengths, weights)
     if "Mean" in how.reducer:
