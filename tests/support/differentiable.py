@@ -24,7 +24,7 @@ class Example:
         """The outputs that a loss depends on."""
         if self.type.endswith("WithLoss"):
             return self.outputs[1:]
-        whole = self.type in ("Split", "Moments", "BatchMoments", "LSTMUnit")
+        whole = self.type in ("Split", "DepthSplit", "Moments", "BatchMoments", "LSTMUnit")
         return self.outputs if whole else self.outputs[:1]
 
 
@@ -144,6 +144,8 @@ def examples():
     yield e("Concat", x(2, 1), x(2, 2), outputs=2, axis=1)
     yield e("Concat", x(2), x(2), outputs=2, axis=0, add_axis=1)
     yield e("Split", x(2, 3), outputs=2, axis=1, split=[1, 2])
+    yield e("DepthConcat", x(1, 1, 1, 2), x(1, 2, 1, 2), outputs=2)
+    yield e("DepthSplit", x(1, 2, 1, 2), outputs=2)
     yield e("Slice", x(3, 3), starts=[0, 1], ends=[-1, 3])
     yield e("Slice", x(3, 3), i(1, 0), i(2, -1))
     yield e("Tile", x(2, 2), tiles=2, axis=1)

@@ -41,6 +41,7 @@ class Net:
         self._net.name = _net_names.fresh(self._net.name)
         self._defined: set[str] | None = None
         self._next_number = 0
+        self._reserved: set[str] = set()
 
     def __str__(self) -> str:
         return self._net.name
@@ -103,8 +104,8 @@ class Net:
 
     AddExternalInput, AddExternalOutput = AddExternalInputs, AddExternalOutputs
 
-    def AddScopedExternalInputs(self, *inputs: object) -> Any:
-        return self.AddExternalInputs(*map(ScopedName, inputs))
+    def AddScopedExternalInputs(self, *inputs: object) -> list[BlobReference]:
+        return [self.AddExternalInput(ScopedName(name)) for name in inputs]
 
     def AddScopedExternalOutputs(self, *outputs: object) -> None:
         self.AddExternalOutputs(*map(ScopedName, outputs))
@@ -112,19 +113,22 @@ class Net:
     def AddArgument(self, arg_name: str, arg_value: Any) -> None:
         self._net.arg.append(utils.MakeArgument(arg_name, arg_value))
 
-    def _unused(self, base: str, tail: str, full_name: Callable[[str], str]) -> str:
-        names = (f"{base}{f'_{n}' if n > 1 else ''}{tail}" for n in itertools.count(1))
-        return next(name for name in names if not self.BlobIsDefined(full_name(name)))
-
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
         if prefix:
             tail = "" if output_id is None else f":{output_id}"
-            return self._unused(f"{self._net.name}/{prefix}", tail, ScopedName)
+            numbers = itertools.chain([""], (f"_{n}" for n in itertools.count(2)))
+            names = (f"{self._net.name}/{prefix}{number}{tail}" for number in numbers)
+            return next(name for name in names if not self.BlobIsDefined(ScopedName(name)))
         self._next_number += 1
         return f"{self._net.name}_blob_{self._next_number - 1}"
 
     def NextBlob(self, prefix: str = "unnamed") -> BlobReference:
-        return BlobReference(self._unused(prefix, "", str))
+        names = itertools.chain([prefix], (f"{prefix}_auto_{n}" for n in itertools.count()))
+        name = next(
+            name for name in names if not self.BlobIsDefined(name) and name not in self._reserved
+        )
+        self._reserved.add(name)
+        return BlobReference(name)
 
     def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
         return self.NextBlob(ScopedName(prefix))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def operator_types() -> set[str]:
-    return {op_type for op_type, _ in KERNELS.all()}.union(host_operators.HOST_OPERATORS)
+    return {op_type for op_type, _ in KERNELS.all()}.union(host_operators.HOST_TYPES)
 
 
 _known_types: set[str] = set()

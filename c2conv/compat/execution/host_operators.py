@@ -73,11 +73,13 @@ class Tensor:
         self.array = self.data.reshape(shape) if keeps else np.zeros(shape, dtype)
 
 
-def _python(store: Store, op: Op, *inputs: Blob) -> list[None]:
+def run_python(store: Store, op: Op, inputs: Sequence[Blob]) -> None:
     functions = _functions.get(op.get_str("token", ""))
     function = functions and (functions.forward if op.type == "Python" else functions.backward)
     if not (functions and function):
-        raise InvalidError("this process has no function for it. Build it with net.Python")
+        raise InvalidError(
+            "this process has no function for it. Build it with net.Python", op.place
+        )
     tensors = {name: Tensor(blob) for name, blob in zip(op.inputs, inputs)}
     for name in set(op.outputs) - tensors.keys():
         old = store.blobs.get(name)
@@ -88,7 +90,6 @@ def _python(store: Store, op: Op, *inputs: Blob) -> list[None]:
         array = tensors[name].array  # a function may also write to an input
         if array is not None and (blob is None or array.tobytes() != blob.tobytes()):
             store.feed(name, array)
-    return [None] * len(op.outputs)
 
 
 def _log(store: Store, op: Op, suffix: str, line: str) -> None:
@@ -144,8 +145,8 @@ HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Fail": _fail,
     "Free": _free,
     "Print": _print,
-    "Python": _python,
-    "PythonGradient": _python,
     "Sleep": _sleep,
     "Summarize": _summarize,
 }
+PYTHON_OPERATORS = ("Python", "PythonGradient")
+HOST_TYPES = frozenset({*HOST_OPERATORS, *PYTHON_OPERATORS})

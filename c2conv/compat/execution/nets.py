@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from c2conv.backend.options import Options
-from c2conv.compat.execution.host_operators import HOST_OPERATORS
+from c2conv.compat.execution.host_operators import HOST_TYPES
 from c2conv.compat.execution.stages import Accelerated, Effect, Native, NetContext, Seeds, Stage
 from c2conv.compat.execution.state import Store, gpu_of
 from c2conv.errors import InvalidError
@@ -30,7 +30,7 @@ class CreatedNet:
     def __init__(self, net: Net, store: Store, compiles: bool = True) -> None:
         """A net that runs once is done sooner on native kernels than an engine compiles it."""
         self.net, self._store, self._compiles = net, store, compiles
-        require_kernels([Node(op, (), ()) for op in net.ops if op.type not in HOST_OPERATORS])
+        require_kernels([Node(op, (), ()) for op in net.ops if op.type not in HOST_TYPES])
         self._gpus = {op.index: gpu_of(self._device_of(op)) for op in net.ops}
         device = net.header.device_option
         self._seeds = Seeds(device.random_seed if device.HasField("random_seed") else None)
@@ -83,7 +83,7 @@ class CreatedNet:
 
 
 def _is_effect(op: Op) -> bool:
-    return op.type in HOST_OPERATORS or has_effect(op)
+    return op.type in HOST_TYPES or has_effect(op)
 
 
 def _trains(ops: Sequence[Op]) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from c2conv.backend.options import Options
 from c2conv.backend.program import Program
-from c2conv.compat.execution.host_operators import HOST_OPERATORS
+from c2conv.compat.execution.host_operators import HOST_OPERATORS, PYTHON_OPERATORS, run_python
 from c2conv.compat.execution.state import Deferred, Store
 from c2conv.netdef.blobs import Array, Blob
 from c2conv.netdef.dataflow import Graph, free_blobs, to_ssa, unread_outputs
@@ -84,14 +84,15 @@ class Effect:
 
     def __init__(self, op: Op) -> None:
         self._op = op
-        self._host = HOST_OPERATORS.get(op.type)
-        self._kernel = None if self._host else KERNELS.require(op).function
 
     def run(self, store: Store, context: NetContext) -> None:
         op = self._op
         first = store.blobs.get(op.inputs[0]) if op.type.startswith("Atomic") else None
         with first.lock if isinstance(first, Mutex) else nullcontext():
             inputs = [store.read(name) for name in op.inputs]
+            if op.type in PYTHON_OPERATORS:  # what a script's function raises stays as it is
+                run_python(store, op, inputs)
+                return
             with np.errstate(all="ignore"):
                 results = call(self._kernel_on(store), context, op, inputs)
             store.write(op.outputs, results)
@@ -103,9 +104,9 @@ class Effect:
             store.write(loaded, loaded.values())
             return [None] * len(op.outputs)
 
-        if host := self._host:
+        if host := HOST_OPERATORS.get(self._op.type):
             return lambda context, op, *inputs: host(store, op, *inputs)
-        return load if self._op.type == "Load" or not self._kernel else self._kernel
+        return load if self._op.type == "Load" else KERNELS.require(self._op).function
 
 
 class Native:

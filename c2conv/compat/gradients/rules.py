@@ -53,12 +53,17 @@ _CONSTANT = """ArgMax ArgMin BatchOneHot Ceil ConstantFill DequeueBlobs Diagonal
     Floor LearningRate LengthsRangeFill Not OneHot Range RangeFill SafeDequeueBlobs Shape Sign Size
     StopGradient""".split()  # noqa: SIM905
 
+
+def no_gradient(step: Step) -> None:
+    """Its outputs count as constants."""
+
+
 RULES: dict[str, Rule] = {
     **{name: partial(Step.follow, signature=text) for name, text in SIGNATURES.items()},
     **{name: partial(Step.follow, signature=s, op_type=t) for name, (s, t) in _BY_ANOTHER.items()},
     **dict.fromkeys(
         [*_CONSTANT, *fills.GIVEN_DTYPES, *fills.RANDOM_DTYPES, *arithmetic.COMPARISONS],
-        lambda step: None,
+        no_gradient,
     ),
 }
 

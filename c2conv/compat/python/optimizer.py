@@ -315,11 +315,11 @@ def _trained(model: ModelHelper) -> list[tuple[Any, Any, caffe2_pb2.DeviceOption
 
 def _clipping_ratio(model: ModelHelper, most: float) -> core.BlobReference:
     """What scales all gradients together down to the norm `most`."""
-    net = model.net
+    net, trained = model.net, _trained(model)
     with core.NameScope("norm_clipped_grad_update"):
         squares = [
             net.SumSqrElements(getattr(grad, "values", grad), f"grad_{index}_squared_sum")
-            for index, (_, grad, _) in enumerate(_trained(model))
+            for index, (_, grad, _) in enumerate(trained)
         ]
         norm = net.Pow(net.Sum(squares, "grad_squared_full_sum"), "global_norm", exponent=0.5)
         bound = model.param_init_net.ConstantFill([], "clip_norm", shape=[], value=float(most))

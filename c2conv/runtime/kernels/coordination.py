@@ -173,7 +173,7 @@ def create_flag(ctx: Context, op: Op) -> threading.Event:
 def use_flag(ctx: Context, op: Op, flag: Blob, condition: Array | None = None) -> Array:
     if condition is not None and condition.item():
         _as(threading.Event, flag).set()
-    return np.array(_as(threading.Event, flag).is_set())
+    return np.array([_as(threading.Event, flag).is_set()])
 
 
 @kernel("CreateCounter", stateful=True)
