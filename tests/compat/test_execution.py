@@ -125,7 +125,7 @@ def test_a_failing_step_stops_those_that_wait_or_loop():
     job = workspace.RunPlanInBackground(core.execution_step("all", steps, concurrent_substeps=True))
     job._outcome.exception(timeout=30)
     assert job.is_done()
-    with pytest.raises(RuntimeError, match="Fail .* it always fails"):
+    with pytest.raises(RuntimeError, match=r"Fail .* it always fails"):
         job.is_succeeded()
 
 

@@ -52,8 +52,8 @@ class Tensor:
         return self.array
 
     @property
-    def shape(self) -> list[int]:
-        return list(self.data.shape)
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
 
     def fetch(self) -> Array:
         return self.data.copy()
@@ -140,7 +140,15 @@ def _free(store: Store, op: Op, *inputs: Array) -> list[Array]:
     return [np.zeros(0, x.dtype) for x in inputs]
 
 
+def _accumulate(store: Store, op: Op, x: Array) -> Array:
+    """It adds to its output's last value, or to zeros if that has another shape."""
+    old = store.blobs.get(op.outputs[0])
+    is_alike = isinstance(old, np.ndarray) and old.shape == x.shape
+    return x + op.get_float("gamma", 1) * (old if is_alike else 0)
+
+
 HOST_OPERATORS: dict[str, Callable[..., Any]] = {
+    "Accumulate": _accumulate,
     "Assert": _assert,
     "Fail": _fail,
     "Free": _free,

@@ -6,14 +6,17 @@ import threading
 from collections.abc import Sequence
 from itertools import groupby
 
+import numpy as np
+
 from c2conv.backend.options import Options
 from c2conv.compat.execution.host_operators import HOST_TYPES
 from c2conv.compat.execution.stages import Accelerated, Effect, Native, NetContext, Seeds, Stage
 from c2conv.compat.execution.state import Store, gpu_of
-from c2conv.errors import InvalidError
+from c2conv.errors import InvalidError, ModelError, listed
 from c2conv.netdef.dataflow import Node, to_ssa
 from c2conv.netdef.net import Net, Op
 from c2conv.netdef.schema import DeviceOption
+from c2conv.ops.arguments import warn_of_unread_arguments
 from c2conv.ops.inference import closed
 from c2conv.ops.roles import weight_values
 from c2conv.runtime.executor import require_kernels
@@ -30,7 +33,8 @@ class CreatedNet:
     def __init__(self, net: Net, store: Store, compiles: bool = True) -> None:
         """A net that runs once is done sooner on native kernels than an engine compiles it."""
         self.net, self._store, self._compiles = net, store, compiles
-        require_kernels([Node(op, (), ()) for op in net.ops if op.type not in HOST_TYPES])
+        plain = (op for op in net.ops if op.type not in HOST_TYPES and op.type != "Iter")
+        require_kernels([Node(op, (), ()) for op in plain])
         self._gpus = {op.index: gpu_of(self._device_of(op)) for op in net.ops}
         device = net.header.device_option
         self._seeds = Seeds(device.random_seed if device.HasField("random_seed") else None)
@@ -39,8 +43,8 @@ class CreatedNet:
     def _device_of(self, op: Op) -> DeviceOption:
         return (op.proto if op.proto.HasField("device_option") else self.net.header).device_option
 
-    def check_inputs(self) -> None:
-        """Each must exist, or come from an earlier operator."""
+    def check_blobs(self) -> None:
+        """Each input must exist, or come from an earlier operator."""
         written: set[str] = set()
         for op in self.net.ops:
             for name in op.inputs:
@@ -48,14 +52,19 @@ class CreatedNet:
                     cause = f"its input {name!r} is not in the workspace. Feed or create it first"
                     raise InvalidError(cause, op.place)
             written.update(op.outputs)
+        known = written.union(self._store.blobs, self.net.external_inputs)
+        if unwritten := [name for name in self.net.external_outputs if name not in known]:
+            raise ModelError(f"no operator writes the external output {listed(unwritten)}")
 
     def declare_outputs(self) -> None:
         self._store.declare(name for op in self.net.ops for name in op.outputs)
 
     def run(self, stop: threading.Event = NEVER) -> None:
-        if self._stages is None:
+        if is_first := self._stages is None:
             self._stages = self.stages(by_operator=False)
-        self.run_stages(self._stages, stop)
+        self.run_stages(self._stages or (), stop)
+        if is_first:
+            warn_of_unread_arguments(op for op in self.net.ops if not _is_effect(op))
 
     def run_stages(self, stages: Sequence[Stage], stop: threading.Event = NEVER) -> None:
         context = NetContext(self._seeds)
@@ -63,9 +72,17 @@ class CreatedNet:
             for stage in stages:
                 stage.run(self._store, context)
 
+    def _modernized(self, op: Op) -> Op:
+        """An old Iter lists no input, and counts from 0 in its output."""
+        if op.type != "Iter" or op.inputs or not op.outputs:
+            return op
+        if self._store.blobs.get(op.outputs[0]) is None:
+            self._store.write(op.outputs, [np.zeros(1, np.int64)])
+        return op.with_blobs(op.outputs, op.outputs)
+
     def stages(self, by_operator: bool) -> list[Stage]:
         defined = [name for name, blob in list(self._store.blobs.items()) if blob is not None]
-        ops = closed(self.net.ops, defined)
+        ops = [self._modernized(op) for op in closed(self.net.ops, defined)]
         if by_operator:
             return [Effect(op) if _is_effect(op) else Native([op]) for op in ops]
         stages: list[Stage] = []

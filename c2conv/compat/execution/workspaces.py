@@ -111,7 +111,7 @@ class Workspace:
 
     def _checked(self, net: Net, compiles: bool) -> CreatedNet:
         created = CreatedNet(net, self.store, compiles)
-        created.check_inputs()
+        created.check_blobs()
         created.declare_outputs()
         return created
 
@@ -144,14 +144,14 @@ class Workspace:
 
     @as_runtime_errors()
     def benchmark(self, name: str, warmups: int, runs: int, by_operator: bool) -> list[float]:
-        """Milliseconds for the net, and then for each operator alone, on native kernels."""
+        """Milliseconds for the net, then for each operator alone on native kernels, or zeros."""
         net = self.net(name)
         for _ in range(warmups):
             net.run()
         work: list[Callable[[], None]] = [net.run]
         if by_operator:
             work += [partial(net.run_stages, [stage]) for stage in net.stages(by_operator=True)]
-        seconds = [0.0] * len(work)
+        seconds = [0.0] * (1 + len(net.net.ops))
         for index in [0] * runs + [*range(1, len(work))] * runs:
             start = time.perf_counter()
             work[index]()

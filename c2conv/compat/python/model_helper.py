@@ -10,7 +10,7 @@ from c2conv.compat import missing_from
 from c2conv.compat.building.operators import as_list, require_operator
 from c2conv.compat.python import core, scope
 from c2conv.compat.python.modeling.initializers import Initializer
-from c2conv.compat.python.modeling.parameter_info import ParameterTags
+from c2conv.compat.python.modeling.parameter_info import ParameterInfo, ParameterTags
 from c2conv.netdef.dataflow import free_blobs
 from c2conv.netdef.net import Net as NetView
 from c2conv.netdef.schema import DeviceOption, NetDef
@@ -112,6 +112,14 @@ class ModelHelper:
         self.gradient_ops_added = True
         self.param_to_grad = self.get_param_to_grad(self.params)
         return self.grad_map
+
+    def GetOptimizationParamInfo(self, params: Iterable[Any] | None = None) -> list[ParameterInfo]:
+        """The parameters that an optimizer updates, with their gradients."""
+        return [
+            ParameterInfo(param, grad)
+            for param, grad in self.get_param_to_grad(params or self.GetParams()).items()
+            if not (self.skip_sparse_optim and isinstance(grad, core.GradientSlice))
+        ]
 
     def get_param_to_grad(self, params: Iterable[Any]) -> dict[Any, Any]:
         if not self.gradient_ops_added:

@@ -11,6 +11,7 @@ from c2conv.compat import missing_from
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import core, scope, utils, workspace
 from c2conv.compat.python.model_helper import ModelHelper
+from c2conv.compat.python.modeling.parameter_info import ParameterInfo
 
 AuxOptimizerParams = namedtuple("AuxOptimizerParams", ["local", "shared"])
 
@@ -56,10 +57,14 @@ class Optimizer:
         _instances[type(self).__name__] += 1
         self._lr_multiplier: Any = None
 
-    def __call__(self, net: core.Net, param_init_net: core.Net, param: Any, grad: Any) -> None:
-        self._update(net, param_init_net, core.BlobReference(param), grad)
+    def __call__(
+        self, net: core.Net, param_init_net: core.Net, param: Any, grad: Any = None
+    ) -> None:
+        is_info = isinstance(param, ParameterInfo)
+        self._run(net, param_init_net, param if is_info else ParameterInfo(param, grad))
 
-    def _update(self, net: core.Net, init: core.Net, param: core.BlobReference, grad: Any) -> None:
+    def _run(self, net: core.Net, param_init_net: core.Net, param_info: ParameterInfo) -> None:
+        """A script's own optimizer defines this."""
         raise NotImplementedError
 
     def make_unique_blob_name(self, base_str: str) -> str:
@@ -130,7 +135,8 @@ class _Scheduled(Optimizer):
     def scale_learning_rate(self, scale: float) -> None:
         self.alpha *= scale
 
-    def __call__(self, net: core.Net, param_init_net: core.Net, param: Any, grad: Any) -> None:
+    def _run(self, net: core.Net, param_init_net: core.Net, param_info: ParameterInfo) -> None:
+        param, grad = core.BlobReference(param_info.blob), param_info.grad
         is_sparse = isinstance(grad, core.GradientSlice)
         if self.rowWise and not is_sparse:
             raise AssertionError(
@@ -139,7 +145,10 @@ class _Scheduled(Optimizer):
         if is_sparse and self.sparse_dedup_aggregator:
             grad = net.DeduplicateGradientSlices(grad, self.sparse_dedup_aggregator)
         if self.alpha > 0:
-            super().__call__(net, param_init_net, param, grad)
+            self._update(net, param_init_net, param, grad)
+
+    def _update(self, net: core.Net, init: core.Net, param: core.BlobReference, grad: Any) -> None:
+        raise NotImplementedError
 
     def _rate(
         self, net: core.Net, init: core.Net, param: Any, grad: Any, sign: int = 1
@@ -307,9 +316,8 @@ def _trained(model: ModelHelper) -> list[tuple[Any, Any, caffe2_pb2.DeviceOption
         if not op.type.startswith("Copy")
     }
     return [
-        (param, grad, devices.get(str(param), caffe2_pb2.DeviceOption()))
-        for param, grad in model.get_param_to_grad(model.GetParams()).items()
-        if not (model.skip_sparse_optim and isinstance(grad, core.GradientSlice))
+        (info.blob, info.grad, devices.get(str(info.blob), caffe2_pb2.DeviceOption()))
+        for info in model.GetOptimizationParamInfo()
     ]
 
 

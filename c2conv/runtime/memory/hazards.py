@@ -29,6 +29,8 @@ _KEEP_THEIR_DTYPE = _ELEMENTWISE | frozenset(
     """Add AveragePool AveragedLoss BatchMatMul ChannelShuffle Concat Conv ConvTranspose Copy Div
     Dropout Elu FC Flatten InstanceNorm LayerNorm LRN MatMul MaxPool Mul NCHW2NHWC NHWC2NCHW PRelu
     PadImage Reshape ResizeNearest Scale Softmax SoftmaxWithLoss SpatialBN Sub Transpose
+    AffineChannel CopyCPUToGPU CopyGPUToCPU Gather GroupNorm LabelCrossEntropy SquaredL2Distance
+    StopGradient
     """.split()  # noqa: SIM905
 )
 

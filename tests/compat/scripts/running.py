@@ -65,6 +65,7 @@ out["seeded"] = [draws[0] == draws[1], draws[0] == draws[2]]
 
 
 def double(inputs, outputs):
+    out["shape"] = repr(inputs[0].shape)
     outputs[0].data[...] *= 2
 
 
@@ -84,6 +85,9 @@ net.Python(peek, pass_workspace=True)(net.Python(double)(["v"], ["v"]), ["peeked
 workspace.RunNetOnce(net)
 out["python"] = [workspace.FetchBlob(name).tolist() for name in ("v", "peeked", "made")]
 
+out["old_iter"] = [run("Iter", [], ["count"]) for _ in range(2)]
+workspace.FeedBlob("total", f32(1, 1))
+out["accumulated"] = run("Accumulate", ["v"], ["total"], gamma=0.5)
 out["queue"] = [
     run("CreateBlobsQueue", [], ["handle"], capacity=3, num_blobs=1),
     *(

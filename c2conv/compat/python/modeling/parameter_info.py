@@ -1,4 +1,13 @@
-"""What kind of parameter a blob is."""
+"""What is known of a parameter."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class ParameterInfo:
+    blob: Any
+    grad: Any = None
 
 
 class ParameterTags:

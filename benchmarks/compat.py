@@ -1,0 +1,39 @@
+"""One unchanged ResNet-50 script on real Caffe2 and on c2conv.compat: time and memory."""
+
+import argparse
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPT = Path(__file__).with_name("compat_script.py")
+TASKS = ("inference", "training", "memory")
+
+
+def run(*command):
+    environment = {"MKL_DEBUG_CPU_TYPE": "5", **os.environ}  # else its MKL is slow on AMD
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        sys.exit(done.stderr[-2000:])
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--caffe2", required=True, help="a Python that has Caffe2")
+    parser.add_argument("--only", choices=TASKS)
+    arguments = parser.parse_args()
+    print("| Task | Measure | Caffe2 | c2conv |\n| --- | --- | ---: | ---: |")
+    for task in [arguments.only] if arguments.only else TASKS:
+        theirs = run(arguments.caffe2, SCRIPT, task)
+        ours = run(sys.executable, "-m", "c2conv.compat", SCRIPT, task)
+        if not math.isclose(a := theirs.pop("result"), b := ours.pop("result"), rel_tol=1e-2):
+            sys.exit(f"{task}: Caffe2 gives {a}, and c2conv {b}")
+        for measure, value in theirs.items():
+            print(f"| {task} | {measure} | {value:.1f} | {ours[measure]:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
