@@ -9,7 +9,7 @@ from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.formulas import Term
 from c2conv.converters.to_onnx.overlaps import NO_SCORE, Picks, at_places, suppress
 from c2conv.converters.to_onnx.registry import export_rule
-from c2conv.converters.to_onnx.values import Value
+from c2conv.converters.to_onnx.values import Extent, Value
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import FLOAT32, INT32, INT64
 from c2conv.netdef.net import Op
@@ -82,5 +82,5 @@ def box_with_nms_limit(
 def _no_detections(g: Builder, choice: suppression.Selection, splits: Value | None) -> list[Value]:
     """Scores of the background alone."""
     batch = 1 if splits is None else g.size(splits, 0)
-    shapes = ([0], [0, choice.overlap.columns], [0], [batch], [0], [batch, 1])
+    shapes: list[list[Extent]] = [[0], [0, choice.overlap.columns], [0], [batch], [0], [batch, 1]]
     return [g.full(shape, 0, INT32 if i > 3 else FLOAT32) for i, shape in enumerate(shapes)]

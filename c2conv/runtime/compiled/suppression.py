@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import float32
@@ -19,6 +20,7 @@ from c2conv.runtime.compiled.boxes import Box, box_at
 
 _jit = partial(jit, error_model="numpy")
 _BOXES_PER_TEST = 128
+_Real: TypeAlias = Any  # float32 or float64
 
 
 @_jit
@@ -27,7 +29,7 @@ def _clamp(value: float, bound: float) -> float:
 
 
 @_jit
-def _edge_area(x: float, y: float, dx: float, dy: float, right: float, top: float) -> float:
+def _edge_area(x: float, y: float, dx: _Real, dy: _Real, right: _Real, top: _Real) -> float:
     """The integral of x dy along an edge, with both clamped to a rectangle around the origin."""
     y0, y1 = _clamp(y, top), _clamp(y + dy, top)
     if y0 == y1:

@@ -68,13 +68,14 @@ def box_with_nms_limit(
 ) -> list[Array]:
     suppression.check_candidates(op, scores, boxes, splits)
     choice = op.decoded(suppression.selection)
-    scores = scores.reshape(scores.shape[:2])
+    classes = scores.shape[1]
+    scores = scores.reshape(len(scores), classes)
     columns = choice.overlap.columns
     boxes = boxes.reshape(len(boxes), boxes.shape[1] // columns, columns)
     ends = _image_ends(splits, len(scores))
     images = [_detect(choice, scores[a:b], boxes[a:b]) for a, b in zip([0, *ends], ends)]
     found = _Detections(*map(np.concatenate, zip(*images)))
-    per_class = [np.bincount(image.classes + 1, minlength=scores.shape[1]) for image in images]
+    per_class = [np.bincount(image.classes + 1, minlength=classes) for image in images]
     return [
         found.scores,
         found.boxes,

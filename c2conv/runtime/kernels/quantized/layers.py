@@ -45,7 +45,7 @@ class _Snapshot:
     def __init__(self, blob: Blob) -> None:
         self._quantization = getattr(blob, "quantization", None)
         self._values = np.array(stored(blob))
-        self._seen = None
+        self._seen: Quantized | None = None
 
     def matches(self, blob: Blob) -> bool:
         if blob is self._seen:
