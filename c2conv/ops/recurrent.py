@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from c2conv.errors import InvalidError, UnsupportedError
@@ -139,18 +139,24 @@ def _step_types(op: Op, inputs: Inputs, states: Inputs) -> Types:
     return types | {rnn.timestep: TIMESTEP}
 
 
+def _demanded_size(found: Mapping[str, Demand], names: Sequence[str]) -> int | None:
+    shapes = [shape for name in names if (shape := found.get(name, Demand()).shape)]
+    return next((shape[-1] for shape in shapes if isinstance(shape[-1], int)), None)
+
+
 def _demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
     rnn = op.decoded(recurrence)
-    types = _step_types(op, inputs, [None] * len(rnn.states))
-    found = nested.demands_of(rnn.step, types, rnn.writes)
-
-    def sized(names: Sequence[str], steps: dims.Dim) -> Demand:
-        shapes = [shape for name in names if (shape := found.get(name, Demand()).shape)]
-        size = next((shape[-1] for shape in shapes if isinstance(shape[-1], int)), None)
-        return Demand(FLOAT32, (steps, "N", size))
-
-    demands = {outer: sized([inner], "T") for inner, outer in rnn.sequences.items()}
-    demands |= {op.inputs[state.initial]: sized(state.reads, 1) for state in rnn.states}
+    sizes: list[int | None] = [None] * len(rnn.states)
+    for _ in range(2):  # weights tell a hidden state's size, and that tells a cell state's
+        states = [TensorType(FLOAT32, (1, "N", size)) if size else None for size in sizes]
+        found = nested.demands_of(rnn.step, _step_types(op, inputs, states), rnn.writes)
+        sizes = [size or _demanded_size(found, s.reads) for size, s in zip(sizes, rnn.states)]
+    demands = {
+        outer: Demand(FLOAT32, ("T", "N", _demanded_size(found, [inner])))
+        for inner, outer in rnn.sequences.items()
+    }
+    for state, size in zip(rnn.states, sizes):
+        demands[op.inputs[state.initial]] = Demand(FLOAT32, (1, "N", size))
     return [demands.get(name) or found.get(name, Demand()) for name in op.inputs]
 
 

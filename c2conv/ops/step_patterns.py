@@ -48,15 +48,21 @@ def layers_of(op: Op) -> Sequence[Layer]:
 def fit(
     layers: Sequence[Layer], blobs: Mapping[str, object], x: Tensor, states: Sequence[Shape]
 ) -> bool:
-    """Whether the input and the parameters have just the types that plain layers take."""
+    """Whether the input and the parameters have just the types that plain layers take.
+
+    The weights tell a state's size where its own shape leaves that open.
+    """
+    sizes: dict[int, int] = {}
     for layer in layers:
-        size = states[layer.states[0]][2]
-        if not isinstance(size, int) or any(states[i][2] != size for i in layer.states):
+        size = (None, *getattr(blobs[layer.recurrence[0].weights], "shape", ()))[-1]
+        if not isinstance(size, int) or not all(
+            _may_equal(states[i][2], size) for i in layer.states
+        ):
             return False
-        width = size * cells.GATE_COUNTS[layer.unit.type]
+        sizes[layer.states[0]], width = size, size * cells.GATE_COUNTS[layer.unit.type]
         linears = [(each, width // len(layer.recurrence), size) for each in layer.recurrence]
         if layer.below:
-            linears.append((layer.below[1], width, states[layer.below[0]][2]))
+            linears.append((layer.below[1], width, sizes[layer.below[0]]))
         elif not _is_floats(x, (*x.shape[:2], width)):
             return False
         if not all(
@@ -70,15 +76,17 @@ def fit(
     return True
 
 
+def _may_equal(a: dims.Dim, b: dims.Dim) -> bool:
+    return a == b or not dims.is_static((a, b))
+
+
 def _is_floats(blob: object, shape: Shape) -> bool:
     return getattr(blob, "dtype", None) == FLOAT32 and getattr(blob, "shape", None) == shape
 
 
 def _is_lengths(blob: object, batch: dims.Dim) -> bool:
-    sizes = dims.product(getattr(blob, "shape", ())), batch
-    return getattr(blob, "dtype", None) == INT32 and (
-        sizes[0] == batch or not dims.is_static(sizes)
-    )
+    count = dims.product(getattr(blob, "shape", ()))
+    return getattr(blob, "dtype", None) == INT32 and _may_equal(count, batch)
 
 
 def is_stepwise_fc(op: Op) -> bool:

@@ -11,10 +11,17 @@ from tests.support.cases import FOLDER, find_case, read_cases
 from tests.support.paths import exported, on_backend
 
 
+@pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize("case", read_cases(FOLDER / "recurrent.npz"), ids=lambda case: case.id)
-def test_a_step_net_exports_as_the_node_that_its_case_names(case):
-    nodes = {node.op_type for node in exported(case).graph.node}
+def test_a_step_net_exports_as_the_node_that_its_case_names(case, open_sizes):
+    nodes = {node.op_type for node in exported(case, open_sizes=open_sizes).graph.node}
     assert nodes & {"LSTM", "GRU", "Loop"} == {case.id.partition("/")[2].partition("-")[0]}
+
+
+def test_the_weights_tell_the_size_of_every_state():
+    case = find_case("recurrent/LSTM-4")
+    sizes = {spec.name: spec.shape[-1] for spec in c2conv.prepare(case.net, case.init).inputs}
+    assert [sizes[name] for name in ("h0", "c0", "h1", "c1")] == [3, 3, 2, 2]
 
 
 @pytest.mark.parametrize(("threads", "is_native"), [(1, True), (8, False)])

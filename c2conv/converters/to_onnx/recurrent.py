@@ -139,7 +139,7 @@ def _emit_layer(
     lengths: Value | None,
     first: Sequence[Value],
 ) -> list[Value]:
-    (x, weights, bias), size = projected, first[0].shape[2]
+    x, weights, bias = projected
     own_weights = [outer[linear.weights] for linear in layer.recurrence]
     own_biases = [outer[linear.bias] for linear in layer.recurrence]
     if layer.unit.type == "LSTMUnit":
@@ -155,6 +155,7 @@ def _emit_layer(
     weights = reordered(g, order, weights)
     bias = joined(g, [reordered(g, order, bias), *(biases[i] for i in order)], 1)
     operands = (x, weights, recurrence, bias, lengths, *first)
+    size = own_weights[0].shape[1]
     return g.emit_many(op_type, 1 + len(first), *operands, hidden_size=size, **settings)
 
 
