@@ -78,3 +78,8 @@ def test_onnxifi_takes_its_weights_from_the_workspace(nets):
     workspace.CreateNet(net)
     workspace.RunNet(net.name)
     assert_right(workspace.FetchBlob("y"), X[:1])
+    workspace.FeedBlob("h_b", workspace.FetchBlob("h_b"))
+    workspace.RunNet(net.name)
+    workspace.FeedBlob("h_b", np.float32([1, 1]))
+    with pytest.raises(RuntimeError, match="holds an earlier value of 'h_b'"):
+        workspace.RunNet(net.name)

@@ -10,7 +10,15 @@ import numpy as np
 
 from c2conv.backend.options import Options
 from c2conv.compat.execution.host_operators import HOST_TYPES
-from c2conv.compat.execution.stages import Accelerated, Effect, Native, NetContext, Seeds, Stage
+from c2conv.compat.execution.stages import (
+    Accelerated,
+    Effect,
+    FrozenCheck,
+    Native,
+    NetContext,
+    Seeds,
+    Stage,
+)
 from c2conv.compat.execution.state import Store, gpu_of
 from c2conv.errors import InvalidError, ModelError, listed
 from c2conv.netdef.dataflow import Node, to_ssa
@@ -18,6 +26,7 @@ from c2conv.netdef.net import Net, Op
 from c2conv.netdef.schema import DeviceOption
 from c2conv.ops.arguments import warn_of_unread_arguments
 from c2conv.ops.inference import closed
+from c2conv.ops.onnxifi import ONNXIFI
 from c2conv.ops.roles import weight_values
 from c2conv.runtime.executor import require_kernels
 from c2conv.runtime.file_access import allow_files
@@ -85,7 +94,7 @@ class CreatedNet:
         ops = [self._modernized(op) for op in closed(self.net.ops, defined)]
         if by_operator:
             return [Effect(op) if _is_effect(op) else Native([op]) for op in ops]
-        stages: list[Stage] = []
+        stages: list[Stage] = [FrozenCheck(op) for op in ops if op.type == ONNXIFI]
         for (is_effect, gpu), group in groupby(ops, lambda o: (_is_effect(o), self._gpus[o.index])):
             stretch = list(group)
             if is_effect:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -14,7 +15,8 @@ from c2conv.backend.options import Options
 from c2conv.backend.program import Program
 from c2conv.compat.execution.host_operators import HOST_OPERATORS, PYTHON_OPERATORS, run_python
 from c2conv.compat.execution.state import Deferred, Store
-from c2conv.netdef.blobs import Array, Blob
+from c2conv.errors import InvalidError
+from c2conv.netdef.blobs import Array, Blob, stored
 from c2conv.netdef.dataflow import Graph, free_blobs, to_ssa, unread_outputs
 from c2conv.netdef.net import Op
 from c2conv.ops.roles import weight_values
@@ -107,6 +109,29 @@ class Effect:
         if host := HOST_OPERATORS.get(self._op.type):
             return lambda context, op, *inputs: host(store, op, *inputs)
         return load if self._op.type == "Load" else KERNELS.require(self._op).function
+
+
+def checksum(blob: Blob) -> int:
+    array = np.ascontiguousarray(stored(blob))
+    return zlib.crc32(repr(array.tolist()).encode() if array.dtype.hasobject else array.data)
+
+
+class FrozenCheck:
+    """An Onnxifi operator holds its weights, so other values in the workspace would not count."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+        self._checksums = dict(zip(op.get_names("frozen"), op.get_ints("frozen_checksums")))
+        self._seen: dict[str, Blob] = {}
+
+    def run(self, store: Store, context: NetContext) -> None:
+        for name, expected in self._checksums.items():
+            if (blob := store.blobs.get(name)) is not self._seen.get(name):
+                if blob is not None and checksum(store.read(name)) != expected:
+                    cause = f"it holds an earlier value of {name!r}. Call onnxifi_caffe2_net again"
+                    raise InvalidError(cause, self._op.place)
+                self._seen[name] = blob
+                store.lent.add(name)
 
 
 class Native:

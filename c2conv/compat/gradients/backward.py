@@ -37,7 +37,8 @@ class _Walk:
         """How often a gradient blob is still needed. Only a free one may be written."""
         self._splits: Counter[str] = Counter()
         self._last = {b: v for node in graph.nodes for b, v in zip(node.op.outputs, node.outputs)}
-        self._holds.update(name for op in forward for name in (*op.inputs, *op.outputs))
+        on_the_way = (node.op for node in graph.pruned().nodes)
+        self._holds.update(name for op in on_the_way for name in (*op.inputs, *op.outputs))
 
         writers = {value: node for node in graph.nodes for value in node.outputs}
         for (blob, seed), value in zip(seeds.items(), graph.outputs):

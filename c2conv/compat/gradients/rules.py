@@ -192,11 +192,12 @@ def _product(step: Step) -> None:
     ]
     for index, pair in enumerate(pairs):
         (blobs, flips, axes), dx = zip(*pair), step.dx(index)
-        step.emit(op.type, blobs, [dx], trans_a=flips[0], trans_b=flips[1])
-        if op.type == "MatMul":  # it flattens its inputs to matrices
-            step.ops[-1].arg.add(name="axis_a", i=axes[0])
-            step.ops[-1].arg.add(name="axis_b", i=axes[1])
-            step.emit("ResizeLike", [dx, step.x(index)], [dx])
+        if op.type == "BatchMatMul":
+            step.emit(op.type, blobs, [dx], trans_a=flips[0], trans_b=flips[1])
+        else:  # it flattens its inputs to matrices
+            settings = zip(("trans_a", "trans_b", "axis_a", "axis_b"), flips + axes)
+            step.emit(op.type, blobs, [flat := step.claim(f"_{dx}_flat")], **dict(settings))
+            step.emit("ResizeLike", [flat, step.x(index)], [dx])
 
 
 @_rule("Reshape")

@@ -14,7 +14,7 @@ from c2conv.netdef.schema import OperatorDef
 Gradient: TypeAlias = str | GradientSlice
 
 # Their gradients take only the first input's shape, which working in place keeps.
-_NEED_ONLY_SHAPES = frozenset({"Add", "Copy", "Div", "Sub", "Python"})
+_NEED_ONLY_SHAPES = frozenset({"Add", "Copy", "Div", "Sub"})
 
 
 def blobs_of(gradient: Gradient) -> Iterable[str]:

@@ -82,7 +82,8 @@ def share(buffers: Sequence[Buffer], may_follow: MayFollow = lambda a, b: True) 
     """Groups of buffers, each in time order, that take turns in one blob as large as any."""
     groups = _share_in_time_order(buffers, may_follow)
     by_size = _share_largest_first(buffers, may_follow)
-    choices = [groups] if by_size is None else [by_size, groups]
+    # Where no size is known they tie, and reusing the newest blob grows the fewest.
+    choices = [groups] if by_size is None else [groups, by_size]
     return min(choices, key=lambda gs: sum(max(buffers[i].size for i in g) for g in gs))
 
 

@@ -83,4 +83,5 @@ workspace.RunNetOnce(net)
 out["in_place"] = {
     n: [str(grads[n]), workspace.FetchBlob(grads[n]).tolist()] for n in ("x", "bias")
 }
+out["second_pass"] = str(net.AddGradientOperators([net.Exp("x", "other")])["x"])
 print(json.dumps(out))

@@ -9,9 +9,11 @@ import numpy as np
 
 import c2conv
 from c2conv.compat import missing_from
+from c2conv.compat.execution.stages import checksum
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.execution.workspaces import Workspace, net_of
 from c2conv.netdef.dataflow import free_blobs
+from c2conv.netdef.net import Op
 from c2conv.netdef.schema import NetDef
 
 __getattr__ = missing_from(__name__)
@@ -43,4 +45,8 @@ def onnxifi_caffe2_net(
         if name not in frozen and isinstance(blob, np.ndarray):
             hints[name] = blob.dtype, hints.get(name, blob.shape)
     weights = {name: blob for name, blob in present.items() if name in frozen}
-    return c2conv.onnxifi(net, weights or None, hints, keep_native=block_list or ())
+    result = c2conv.onnxifi(net, weights or None, hints, keep_native=block_list or ())
+    for op in result.op:
+        if names := Op(op).get_names("frozen"):
+            op.arg.add(name="frozen_checksums", ints=[checksum(weights[name]) for name in names])
+    return result
