@@ -48,7 +48,8 @@ def _keep_rounding(resize: ir.Node) -> None:
     """At opset 10 the nearest pixel is the next one where an axis shrinks. The converter floors."""
     if resize.attributes.get_string("mode", "nearest") != "nearest":
         return
-    tensor = resize.inputs[2] and ir.convenience.get_const_tensor(resize.inputs[2])
+    given = resize.inputs[2]
+    tensor = None if given is None else ir.convenience.get_const_tensor(given)
     scales = None if tensor is None else tensor.numpy()
     if scales is None or scales.min() < 1 < scales.max():
         raise ModelError(

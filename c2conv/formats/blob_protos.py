@@ -22,7 +22,7 @@ _MUTEX = "std::unique_ptr<std::mutex>"
 _OLD_TENSOR_TYPES = ("TensorCPU", "TensorCUDA")
 _BFLOAT16_FORMAT = 1
 _LOCK = type(threading.Lock())
-_FIXED_WIDTH = {
+_FIXED_WIDTH: dict[int, DType] = {
     TensorProto.FLOAT_DATA_FIELD_NUMBER: blobs.FLOAT32,
     TensorProto.DOUBLE_DATA_FIELD_NUMBER: blobs.FLOAT64,
 }

@@ -38,7 +38,7 @@ class _PickledDType:
     def build(self) -> DType | None:
         if not _NUMERIC_CODE.fullmatch(self.code):
             return None
-        return np.dtype(self.code).newbyteorder(self.order)
+        return np.dtype((">" if self.order == ">" else "<") + self.code)
 
 
 class _PickledArray:

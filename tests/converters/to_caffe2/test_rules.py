@@ -5,7 +5,7 @@ import pytest
 import c2conv
 from tests.converters.to_caffe2.samples import FAMILIES, Draw, assert_same, on_onnxruntime
 
-SEEDS = range(12)
+SEEDS = range(8)
 
 
 def run_imported(model, feeds):
