@@ -57,6 +57,14 @@ def test_a_residual_block_is_its_convolutions_alone():
     assert kernels(net, y) == ["Direct", "Direct", "Window"]
 
 
+@pytest.mark.parametrize("each", [3, 17, 32])
+def test_groups_of_any_width_with_a_residual(each):
+    net = OnnxNet()
+    x = net.conv(net.input(2, 5, 6, 7), 5, 4 * each)
+    y = net.Relu(net.Add(net.conv(x, 4 * each, 4 * each, (3, 3), group=4, pads=[1] * 4), x))
+    net.check(net.Concat(y, x, axis=1))
+
+
 def test_concat_copies_nothing():
     net = OnnxNet()
     x = net.input(1, 3, 8, 8)

@@ -18,7 +18,7 @@ from c2conv.backend.tvm.kernels.winograd import Tiling, Winograd, WinogradInput,
 from c2conv.backend.tvm.lowering.fusion import Operands
 from c2conv.backend.tvm.lowering.plan import Address
 from c2conv.backend.tvm.lowering.schedules import Layer, Schedule, ranked
-from c2conv.backend.tvm.lowering.values import Image, Values
+from c2conv.backend.tvm.lowering.values import Channels, Image, Values
 from c2conv.netdef.blobs import Array
 
 _FEWEST_SPARSE_WEIGHTS = 1 << 16
@@ -62,6 +62,29 @@ class Convolutions:
                 result.slice(first * outputs, count * outputs),
                 finish.from_channel(first * outputs),
             )
+
+    def apart(
+        self,
+        source: Image,
+        weights: Array,
+        windows: Windows,
+        groups: int,
+        size: Pair,
+        finish: Operands,
+    ) -> Channels:
+        """Each group in whole vectors of its own. Closing the gaps is left to the next reader."""
+        outputs, channels = weights.shape[0] // groups, weights.shape[1]
+        width = self._cpu.round_up(outputs)
+        result = self._values.temporary(source.count, size, groups * width)
+        for group in range(groups):
+            self.dense(
+                source.slice(group * channels, channels),
+                weights[group * outputs : (group + 1) * outputs],
+                windows,
+                result.slice(group * width, outputs),
+                finish.from_channel(group * outputs),
+            )
+        return [(result, group * width + i) for group in range(groups) for i in range(outputs)]
 
     def dense(
         self, source: Image, weights: Array, windows: Windows, result: Image, finish: Operands

@@ -145,12 +145,22 @@ class Lowering:
             self.convolutions.planar(
                 address, size, weights, windows, values.create(tail.output), finish
             )
+        elif groups > 1 and self._pads_groups(len(weights), groups):
+            source, finish = values.image(name), tail.epilogue(values)
+            size = geometry(self.graph.types[tail.output].shape)[1]
+            values.picks[tail.output] = self.convolutions.apart(
+                source, weights, windows, groups, size, finish
+            )
         else:
             source, finish = values.image(name), tail.epilogue(values)
             self.convolutions.grouped(
                 source, weights, windows, groups, values.create(tail.output), finish
             )
         return True
+
+    def _pads_groups(self, channels: int, groups: int) -> bool:
+        each, lanes = channels // groups, self.cpu.lanes
+        return each > lanes and each % lanes > 0 and channels <= _MOST_PICKED_CHANNELS
 
     def _conv_transpose(self, node: Node) -> bool:
         values, constants, name = self._values, self.graph.constants, node.inputs[0]
