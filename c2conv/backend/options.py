@@ -11,7 +11,7 @@ from c2conv.backend.engine import Engine
 from c2conv.errors import EngineError
 
 BACKENDS = ("auto", "native", "onnxruntime", "tuned", "tvm")
-TUNE_SECONDS = 40.0
+TUNE_SECONDS = 20.0
 
 
 @dataclass(frozen=True)

@@ -183,9 +183,9 @@ _BACKEND_OPTIONS = {
     "tune_seconds": click.option(
         "--tune-seconds",
         type=click.FloatRange(min=0),
-        default=40,
+        default=20,
         metavar="SECONDS",
-        help="How long the backend tuned may try other schedules; 40 by default.",
+        help="How long the backend tuned may try other schedules; 20 by default.",
     ),
     "allow_machine_code": click.option(
         "--allow-machine-code",

@@ -72,9 +72,8 @@ def _for_cpu(kernel: Kernel, cpu: Cpu) -> Code:
 
 def object_code(function: Any, cpu: Cpu, is_scheduled: bool) -> bytes:
     options: dict[str, object] = {"kind": "llvm", "mtriple": cpu.triple, "mcpu": cpu.llvm_name}
-    if is_scheduled:  # so it is unrolled and vectorized as far as it should be
+    if is_scheduled:  # a higher level unrolls more than the registers hold
         options["opt-level"] = 2
-        options["cl-opt"] = ["-unroll-threshold:uint=0", "-unroll-partial-threshold:uint=0"]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.o")
         _build(function, options).write_to_file(str(path))

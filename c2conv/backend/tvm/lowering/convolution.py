@@ -145,12 +145,12 @@ class Convolutions:
             planes = self._padded(planes, windows)
         row, plane = planes.size[1], planes.size[0] * planes.size[1]
         loops = [
-            (layer.channels, plane),
             (layer.taps[0], layer.dilations[0] * row),
             (layer.taps[1], layer.dilations[1]),
+            (layer.channels, plane),  # innermost, or LLVM holds on to pixels that taps share
         ]
         strides = layer.channels * plane, layer.strides[0] * row, layer.strides[1]
-        packed = weights.transpose(1, 2, 3, 0)
+        packed = weights.transpose(2, 3, 1, 0)
         self._direct(planes.address, strides, loops, packed, result, finish, schedule)
         self._record(layer, start)
 
