@@ -67,11 +67,9 @@ def seconds(task):
     times = []
     while len(times) < 3 and sum(times) < 2:
         gc.collect()
-        gc.freeze()  # so that collections pass over only what the task makes
         start = time.process_time()
         task()
         times.append(time.process_time() - start)
-        gc.unfreeze()
     return min(times)
 
 

@@ -88,7 +88,9 @@ def _sized(
 ) -> TensorType:
     dtype = FLOAT32 if spec.dtype is None else spec.dtype
     shape = ("N", None) if spec.shape is None else spec.shape
-    full_size = np.shape(placeholder) if np.size(placeholder) > 1 else ()  # type: ignore[arg-type]
+    full_size = (
+        placeholder.shape if isinstance(placeholder, np.ndarray) and placeholder.size > 1 else ()
+    )
 
     def size(axis: int, dim: dims.Dim) -> int:
         if isinstance(dim, int):
@@ -176,6 +178,7 @@ def _extent(tensor: TensorType | None, axis: int) -> int | None:
 def _noise(tensor: TensorType, random: np.random.Generator, positive: bool) -> Array:
     assert dims.is_static(tensor.shape)
     dtype, shape = tensor.dtype, tensor.shape
+    values: Array
     if dtype.kind == "f":
         values = random.uniform(0.1, 0.9, shape) if positive else random.normal(size=shape)
     elif dtype == STRING:

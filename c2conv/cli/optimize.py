@@ -66,8 +66,8 @@ def command(
     kept = [name for group in keep for name in group.split(",") if name]
     hints = parse_value_info(model.value_info)
     shrunk = quantize_embeddings(model.path, model.init_net, int(bits)) if bits else None
-    nets = (shrunk.predict_net, shrunk.init_net) if shrunk else (model.path, model.init_net)
-    sharing = plan_memonger(*nets, hints, kept, model.outputs)
+    net, init = (shrunk.predict_net, shrunk.init_net) if shrunk else (model.path, model.init_net)
+    sharing = plan_memonger(net, init, hints, kept, model.outputs)
     if output:
         saved = {output: serialize_net(sharing.rewrite(), output)}
         if shrunk and init_output:

@@ -71,7 +71,8 @@ class PartitionReport:
 
 
 def report_partition(model: Model, placement: Placement) -> PartitionReport:
-    graph, stages, regions = placement.graph, [], 0
+    graph, regions = placement.graph, 0
+    stages: list[Stage] = []
     blobs = {v: blob for node in graph.nodes for v, blob in zip(node.outputs, node.op.outputs)}
     writers: dict[str, int] = {}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -117,7 +117,8 @@ def load_pair(
         return load_model(model, init_net, declared or None, outputs), proto
     if onnx_model is not None or init_net is not None or value_info:
         raise ModelError("the model is ONNX. Give it alone, or give the Caffe2 net first")
-    proto = with_outputs(load_onnx(model), outputs) if outputs else load_onnx(model)
+    proto = load_onnx(cast(OnnxSource, model))
+    proto = with_outputs(proto, outputs) if outputs else proto
     return replace(load_imported(proto, False), declared=_declared_inputs(proto)), proto
 
 

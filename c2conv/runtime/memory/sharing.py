@@ -148,7 +148,7 @@ def _kinds(net: Net, graph: Graph, types: Mapping[str, TensorType]) -> dict[str,
 
 def _blobs_that_change_kind(graph: Graph, kinds: Mapping[str, Hashable]) -> set[str]:
     """Those that an in-place operator gives another dtype or device, or lists twice."""
-    found = set()
+    found: set[str] = set()
     for node in graph.nodes:
         read = dict(zip(node.op.inputs, node.inputs))
         found.update(blob for blob, count in Counter(node.op.outputs).items() if count > 1)
