@@ -136,10 +136,9 @@ def _load(
 def _sized(spec: TensorSpec, model: Model) -> TensorSpec:
     if spec.shape is None or (spec.name in model.declared and model.declared[spec.name].shape):
         return spec
-    placeholder = model.stored.get(spec.name)
-    is_full_size = isinstance(placeholder, np.ndarray) and placeholder.size > 1
-    if is_full_size and np.ndim(placeholder) == len(spec.shape):
-        return replace(spec, shape=np.shape(placeholder))
+    stored = model.stored.get(spec.name)
+    if isinstance(stored, np.ndarray) and stored.size > 1 and stored.ndim == len(spec.shape):
+        return replace(spec, shape=stored.shape)
     return _one_batch(spec)
 
 

@@ -91,8 +91,8 @@ class TunedRegion:
         self._graph, self._types, self._tuner = graph, types, tuner
         self._untuned = CompiledRegion(graph, types, tuner, tuner.options.fallback)
         self.inputs = self._untuned.inputs
-        constants = {name: types[name] for name in graph.sources if name not in self.inputs}
-        self._constants = {name: t.holding(t.const) for name, t in constants.items()}
+        sources = {name: types[name] for name in graph.sources}
+        self._constants = {n: t.holding(t.const) for n, t in sources.items() if t.const is not None}
         self._tuned: dict[Shapes, KernelFunction] = {}
         self._spent: dict[Shapes, float] = {}
         self._stages: _Placed | None = None

@@ -256,13 +256,14 @@ def _fold(graph: Graph, node: Node, proto: onnx.NodeProto, opset: int) -> bool:
 
         FILL_BYTES.check(sum(graph.types[name].bytes for name in wanted), f"a {node.op} makes")
         feeds = {name: graph.constants[name] for name in node.inputs if name}
-        ends = [[onnx.ValueInfoProto(name=name) for name in names] for names in (feeds, wanted)]
-        body = onnx.helper.make_graph([proto], "constant", *ends)
+        reads, writes = ([onnx.ValueInfoProto(name=n) for n in names] for names in (feeds, wanted))
+        body = onnx.helper.make_graph([proto], "constant", reads, writes)
         try:
             with np.errstate(all="ignore"):
-                results = list(ReferenceEvaluator(body, opsets={"": opset}).run(None, feeds))
+                values: Any = ReferenceEvaluator(body, opsets={"": opset}).run(None, feeds)
         except Exception as error:  # the evaluator passes on whatever NumPy raises
             raise EngineError(f"a {node.op} of constants fails: {printable(str(error))}") from error
+        results = list(values)
     for name, result in zip(wanted, results):
         shape, dtype = graph.types[name]
         graph.constants[name] = np.asarray(result, dtype).reshape(shape)

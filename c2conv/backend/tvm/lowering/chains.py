@@ -15,7 +15,8 @@ def chain_from(
     graph: Graph, node: Node, is_ready: Callable[[str], bool]
 ) -> tuple[Loops, list[Node], list[str]]:
     """The kernel, the nodes that it stands for, and its operands."""
-    first, nodes, rest = Call.of(node, graph), [node], []
+    first, nodes = Call.of(node, graph), [node]
+    rest: list[tuple[int, Call]] = []
     operands = first.operands(node)
     while len(node.outputs) == 1 and (reader := graph.only_reader(node.outputs[0])):
         result = node.outputs[0]
