@@ -5,16 +5,13 @@ A quantized tensor NAME is three entries: NAME, NAME#scale and NAME#zero_point.
 
 from __future__ import annotations
 
-import io
 import os
-import zipfile
 from collections.abc import Mapping
 
 import numpy as np
 
-from c2conv import limits
-from c2conv.errors import FileError, LimitError, listed, printable, warn
-from c2conv.formats.arrays import write_arrays
+from c2conv.errors import FileError, listed, printable, warn
+from c2conv.formats.arrays import unpack_npz, write_arrays
 from c2conv.formats.files import PathLike, atomic_write
 from c2conv.netdef.blobs import STRING, Array, Blob, Packing, Quantization, Quantized
 
@@ -22,36 +19,10 @@ SUFFIXES = (".npz", ".safetensors")
 
 _VERSION = "c2conv weights 1"
 _SCALE, _ZERO_POINT = "#scale", "#zero_point"
-_USUAL_COMPRESSION = 8
 
 
 def read_npz(data: memoryview, label: str) -> dict[str, Blob]:
-    arrays, name = {}, None
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            growth = sum(e.file_size for e in archive.infolist()) - _USUAL_COMPRESSION * len(data)
-            limits.FILL_BYTES.check(growth, f"unpacking {label} adds")
-            for entry in archive.namelist():
-                if entry.endswith(".npy"):
-                    name = entry.removesuffix(".npy")
-                    with archive.open(entry) as file:
-                        arrays[name] = _as_blob(np.lib.format.read_array(file, allow_pickle=False))
-    except LimitError:
-        raise
-    except Exception as error:  # zipfile, zlib and NumPy's parser raise a dozen types
-        what = label if name is None else f"the array {name!r} in {label}"
-        if "allow_pickle" in str(error):
-            raise FileError(f"{what} holds pickled objects. Save only arrays of numbers") from None
-        raise FileError(
-            f"{what} is truncated or damaged ({printable(str(error))[:200]}). Save it again"
-        ) from None
-    return _with_quantized(arrays, label)
-
-
-def _as_blob(array: Array) -> Array:
-    if array.dtype.kind in "SU":
-        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(STRING)
-    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    return _with_quantized(unpack_npz(data, label), label)
 
 
 def read_safetensors(data: memoryview, label: str) -> dict[str, Blob]:

@@ -1,41 +1,69 @@
-"""NumPy's files, for the inputs and outputs of a run."""
+"""NumPy's files: .npy and .npz."""
 
 from __future__ import annotations
 
+import io
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
 
-from c2conv.errors import FileError, listed
+from c2conv import limits
+from c2conv.errors import FileError, listed, printable
 from c2conv.formats.files import PathLike, atomic_write, map_file
 from c2conv.netdef.blobs import STRING, Array, Blob, Quantized, stored
 
-_MAGIC = (b"\x93NUMPY", b"PK")
+_NPY_MAGIC, _NPZ_MAGIC = b"\x93NUMPY", b"PK"
+_USUAL_COMPRESSION = 8
 
 
 def holds_arrays(path: PathLike) -> bool:
-    return bytes(map_file(path)[:6]).startswith(_MAGIC)
+    return bytes(map_file(path)[:6]).startswith((_NPY_MAGIC, _NPZ_MAGIC))
 
 
 def read_arrays(path: PathLike) -> Array | dict[str, Array]:
     """The array of a .npy file, or the arrays of a .npz file by name. Nothing is unpickled."""
+    data, label = map_file(path), repr(os.fspath(path))
+    if bytes(data[:2]) == _NPZ_MAGIC:
+        return unpack_npz(data, label)
+    with _explained(label):
+        return _read_array(io.BytesIO(data))
+
+
+def unpack_npz(data: memoryview, label: str) -> dict[str, Array]:
+    with _explained(label):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+    growth = sum(entry.file_size for entry in archive.infolist()) - _USUAL_COMPRESSION * len(data)
+    limits.FILL_BYTES.check(growth, f"unpacking {label} adds")
+    arrays = {}
+    for entry in archive.namelist():
+        if (name := entry.removesuffix(".npy")) != entry:
+            with _explained(f"the array {name!r} in {label}"), archive.open(entry) as file:
+                arrays[name] = _read_array(file)
+    return arrays
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
     try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            arrays = dict(loaded)
-    except Exception as error:  # zipfile, zlib and NumPy each have errors of their own
+        yield
+    except Exception as error:  # zipfile, zlib and NumPy's parser raise a dozen types
+        if "allow_pickle" in str(error):
+            raise FileError(f"{what} holds pickled objects. Save only plain arrays") from None
         raise FileError(
-            f"{os.fspath(path)!r} is not a whole .npy or .npz file of plain arrays ({error}). "
+            f"{what} is truncated or damaged ({printable(str(error))[:200]}). "
             "Save it again with numpy.save or numpy.savez"
         ) from None
-    if others := [name for name, item in arrays.items() if not isinstance(item, np.ndarray)]:
-        raise FileError(f"{os.fspath(path)!r} holds {listed(others)}, no arrays. Give a .npz file")
-    return arrays
+
+
+def _read_array(file: IO[bytes]) -> Array:
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if array.dtype.kind in "SU":
+        return (np.char.encode(array) if array.dtype.kind == "U" else array).astype(STRING)
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
 def write_arrays(path: PathLike, blobs: Mapping[str, Blob]) -> None:

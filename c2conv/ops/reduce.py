@@ -45,7 +45,7 @@ def reduced_shape(op: Op, x: Tensor) -> Shape:
 def empty_result(op: Op, dtype: DType) -> float:
     """What a reduction of no elements gives."""
     info = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    return {"ReduceMax": info.min, "ReduceMin": info.max}.get(op.type, 0)  # type: ignore[return-value]
+    return {"ReduceMax": info.min, "ReduceMin": info.max}.get(op.type, 0)
 
 
 @shape_rule(*REDUCTIONS, demands=dtype_like_result)

@@ -84,7 +84,7 @@ def test_strings_and_odd_names_are_saved(cli):
         (["integers.npy"], "int64[1,1,8,8]"),
         (["digits/images.npy"] * 2, "no input is left"),
         (["missing.npy"], "cannot read 'missing.npy'"),
-        (["cut.npy"], "not a whole .npy"),
+        (["cut.npy"], "truncated or damaged"),
         (["pickled.npy"], "plain arrays"),
         (["digits/labels.txt"], "neither an image"),
         (["digits/digit.png", "--mean", "1,2"], "one per channel"),

@@ -6,7 +6,7 @@ from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
 from c2conv.netdef.net import Op
-from c2conv.ops import linear
+from c2conv.ops import dims, linear
 
 
 def operand(g: Builder, op: Op, name: str, x: Value) -> Value:
@@ -41,7 +41,7 @@ def matmul(g: Builder, op: Op, a: Value, b: Value, like: Value | None = None) ->
 def batch_matmul(g: Builder, op: Op, a: Value, b: Value) -> Value:
     if 0 in a.shape or 0 in b.shape:  # runtimes disagree about empty operands
         shape = g.result_shape()
-        if all(isinstance(size, int) for size in shape):
+        if dims.is_static(shape):
             return g.full(g.constant(shape), 0, a.dtype)
     a, b = (
         g.transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if flip else x

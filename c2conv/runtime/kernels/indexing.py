@@ -23,7 +23,7 @@ def slice_(
     last = op.get_ints("ends") if ends is None else ends.tolist()
     indexing.check_bounds(x.ndim, first, last)
     ranges = map(indexing.slice_range, x.shape, first, last)
-    return materialized(ctx, x[(*(slice(r.start, r.stop) for r in ranges), ...)])
+    return materialized(ctx, np.asarray(x[tuple(slice(r.start, r.stop) for r in ranges)]))
 
 
 @kernel("Gather", "BatchGather")

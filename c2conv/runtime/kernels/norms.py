@@ -115,8 +115,9 @@ def lrn(ctx: Context, op: Op, x: Array) -> list[Array]:
     if response.beta == 0.75 and not nhwc and x.size >= _LEAST_COMPILED_SIZE:
         from c2conv.runtime.compiled.response import normalize
 
-        planes = (np.ascontiguousarray(a).reshape(*x.shape[:2], -1) for a in (x, y, divisor))
-        normalize(*planes, response.size, alpha, np.float32(response.bias))
+        shape, bias = (*x.shape[:2], -1), np.float32(response.bias)
+        planes = np.ascontiguousarray(x).reshape(shape)
+        normalize(planes, y.reshape(shape), divisor.reshape(shape), response.size, alpha, bias)
         return [y, divisor]
     squares = channels_first(np.square(x, out=y), nhwc)
     divisor.fill(0)

@@ -28,9 +28,9 @@ def reduction(ctx: Context, op: Op, x: Array, lengths: Array | None = None) -> A
         x = _cut_to_lengths(x, axes[0], count, op.type.endswith("Max"))
     if op.type.endswith(("Max", "Min")):
         fold = np.maximum if op.type.endswith("Max") else np.minimum
-        return fold.reduce(x, axes, None, y, keeps)
+        return fold.reduce(x, axes, out=y, keepdims=keeps)
     terms = np.abs(x) if op.type == "ReduceL1" else np.square(x) if op.type == "ReduceL2" else x
-    np.add.reduce(terms, axes, x.dtype, y, keeps)
+    np.add.reduce(terms, axes, x.dtype, out=y, keepdims=keeps)
     if op.type.endswith("Mean"):
         np.divide(y, count, out=y, casting="unsafe")
     return np.sqrt(y, out=y) if op.type == "ReduceL2" else y

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -24,7 +25,7 @@ def patches(ctx: Context, window: Window, x: Array, nhwc: bool, fill: float = 0)
     image = channels_first(x, nhwc)
     counts, heads, tails = zip(*(window.extent(*each) for each in enumerate(image.shape[2:])))
     if min(heads) < 0:
-        image = image[(..., *(slice(max(-head, 0), None) for head in heads))]
+        image = image[_spatial([slice(max(-head, 0), None) for head in heads])]
     if max(heads + tails) > 0:
         image = _padded(ctx, image, heads, tails, nhwc, fill)
     steps = image.strides[2:]
@@ -54,5 +55,9 @@ def _padded(
     for axis, part in enumerate(inner):
         border = np.moveaxis(padded, axis + 2, 0)
         border[: part.start] = border[part.stop :] = fill
-    padded[(..., *inner)] = image
+    padded[_spatial(inner)] = image
     return padded
+
+
+def _spatial(parts: Sequence[slice]) -> tuple[slice, ...]:
+    return (slice(None), slice(None), *parts)
