@@ -1,4 +1,4 @@
-from tests.support.recipes import Weight, f32, floats, positive, single
+from tests.support.recipes import Recipe, Weight, f32, floats, op, positive, single
 
 STATISTICS = ["y", "x3", "x4", "mean", "inverse"]
 
@@ -52,3 +52,12 @@ def cases():
     yield single("NormalizeL1", floats(2, 3, 2), axis=0)
     yield single("Glu", floats(2, 6))
     yield single("Glu", floats(4, 3), dim=0)
+    for size, axis, outputs in (3, 1, ["y"]), (3, 1, ["y", "normal"]), (3, 2, ["y"]), (1, 1, ["y"]):
+        ops = [
+            op("SpatialBN", ["x", "scale", "bias", "mean", "variance"], "normal", is_test=1),
+            op("Mul", ["normal", "gain"], "y", broadcast=1, axis=axis),
+            op("Add", ["y", "shift"], "y", broadcast=1, axis=axis),
+        ]
+        weights = {name: positive(3) for name in ("scale", "bias", "mean", "variance")}
+        weights.update(gain=floats(size), shift=floats(size))
+        yield Recipe("scaled_norm", ops, {"x": floats(2, 3, 3, 2)}, outputs, weights)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from functools import reduce
 
+import numpy as np
+
 from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import BOOL, INT32, INT64
+from c2conv.netdef.blobs import BOOL, FLOAT32, INT32, INT64
 from c2conv.netdef.net import Op
 from c2conv.ops import arithmetic
 
@@ -30,7 +32,28 @@ def select(g: Builder, condition: Value, a: Value, b: Value) -> Value:
 
 @export_rule(*arithmetic.ARITHMETIC, *arithmetic.LOGIC)
 def same_name(g: Builder, op: Op, a: Value, b: Value) -> Value:
-    return g.emit(op.type, a, aligned(g, op, a, b))
+    return _into_batch_norm(g, op, a, b) or g.emit(op.type, a, aligned(g, op, a, b))
+
+
+def _into_batch_norm(g: Builder, op: Op, a: Value, b: Value) -> Value | None:
+    """Nets from Caffe follow each batch norm with a Mul and an Add, which it can absorb."""
+    norm = a.onnx.producer()
+    if op.type not in ("Mul", "Add") or norm is None or norm.op_type != "BatchNormalization":
+        return None
+    if b.const is None or a.dtype != FLOAT32 or not np.isfinite(b.const).all():
+        return None
+    shape = b.shape + (1,) * arithmetic.align(op, a.shape, b.shape)[1]
+    x, scale, bias, mean, variance = (Value(v, a.dtype) for v in norm.inputs if v is not None)
+    if (gains := scale.onnx.const_value) is None or (shifts := bias.onnx.const_value) is None:
+        return None
+    if (1,) * (a.ndim - len(shape)) + shape != (1, gains.size) + (1,) * (a.ndim - 2):
+        return None
+    if op.type == "Mul":
+        scale = g.constant(gains.numpy() * b.const.ravel(), name=f"{g.blob}/scale")
+    combine = np.multiply if op.type == "Mul" else np.add
+    bias = g.constant(combine(shifts.numpy(), b.const.ravel()), name=f"{g.blob}/bias")
+    epsilon = norm.attributes.get_float("epsilon")
+    return g.emit("BatchNormalization", x, scale, bias, mean, variance, epsilon=epsilon)
 
 
 @export_rule("EQ", "NE")
