@@ -22,8 +22,8 @@ def warn_of_unread_arguments(ops: Iterable[Op]) -> None:
     """Call this after the operators were converted or run."""
     unread = []
     for op in ops:
-        if op.proto.is_gradient_op:  # it has a copy of all its forward operator's arguments
-            continue
+        if op.proto.is_gradient_op or op.type.endswith("Gradient"):
+            continue  # it has a copy of all its forward operator's arguments
         rule = SHAPE_RULES.get(op)
         for name in sorted(op.unread.difference(_HINTS, rule.ignores if rule else ())):
             unread.append(OperatorError(f"the argument {name!r} was ignored", op.place))

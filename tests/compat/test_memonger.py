@@ -67,5 +67,9 @@ def test_inference_keeps_static_blobs_and_results():
     assert {"a2", "a4_sum"} < blobs_of(result.net)
     assert len(blobs_of(result.net)) == len(result.assignments) < len(blobs_of(model.Proto()))
     assert memonger.verify_graph_equality(model.Proto(), result.net)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.FeedBlob("data", np.zeros((1, 4), np.float32))
+    workspace.RunNetOnce(model.net)
+    assert memonger.compute_statistics(result.assignments) == (160, 16 * len(result.assignments))
     result.net.op[3].input[0] = "data"
     assert not memonger.verify_graph_equality(model.Proto(), result.net)

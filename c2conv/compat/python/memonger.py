@@ -35,6 +35,11 @@ class Optimization(NamedTuple):
     blob_assignments: dict[str, str]
 
 
+class Statistics(NamedTuple):
+    baseline_nbytes: int
+    optimized_nbytes: int
+
+
 @as_runtime_errors()
 def _shared(
     net: Net, movable: Collection[str], shapes: Mapping[Any, Sequence[int]] | None, as_dag: bool
@@ -134,6 +139,12 @@ def verify_graph_equality(net_a: Any, net_b: Any) -> bool:
 
 def blob_nbytes(blob: object) -> int:
     return getattr(workspace.FetchBlob(blob), "nbytes", 0) if workspace.HasBlob(blob) else 0
+
+
+def compute_statistics(assignments: Iterable[Iterable[str]]) -> Statistics:
+    """From the sizes of the original net's blobs in the workspace."""
+    sizes = [list(map(blob_nbytes, group)) for group in assignments]
+    return Statistics(sum(map(sum, sizes)), sum(map(max, sizes)))
 
 
 def collect_blob_sizes(net: Any) -> dict[str, int]:

@@ -43,7 +43,7 @@ def _sparse(
     order = np.argsort(indices, kind="stable")
     repeats = ragged.positions(np.unique(indices, return_counts=True)[1])
     rounds = np.split(order[np.argsort(repeats, kind="stable")], np.bincount(repeats).cumsum())
-    for items in rounds[:-1]:
+    for items in rounds[:-1] or rounds:
         rows = indices[items]
         results = rule(*(table[rows] for table in tables), grad[items])
         for table, result in zip(tables, results):
