@@ -19,9 +19,9 @@ CHUNK_ELEMENTS = 1_000_000
 
 _TENSOR, _INT8_TENSOR, _STRING = "Tensor", "Int8TensorCPU", "std::string"
 _MUTEX = "std::unique_ptr<std::mutex>"
+_COUNTER = "std::unique_ptr<Counter<int64_t>>"
 _OLD_TENSOR_TYPES = ("TensorCPU", "TensorCUDA")
 _BFLOAT16_FORMAT = 1
-_LOCK = type(threading.Lock())
 _FIXED_WIDTH: dict[int, DType] = {
     TensorProto.FLOAT_DATA_FIELD_NUMBER: blobs.FLOAT32,
     TensorProto.DOUBLE_DATA_FIELD_NUMBER: blobs.FLOAT64,
@@ -35,7 +35,7 @@ class DamagedBlobError(Exception):
 
 @dataclass(frozen=True)
 class Serialized:
-    """An object that only Caffe2 can rebuild, such as a counter. It is saved as it was read."""
+    """An object that only Caffe2 can rebuild, such as an index. It is saved as it was read."""
 
     type: str
     chunks: tuple[bytes, ...]
@@ -55,6 +55,8 @@ def decode_blob(chunks: Sequence[memoryview]) -> Blob:
             return _decode_quantized(proto)
         elif proto.type == _STRING:
             return proto.content
+        elif proto.type == _COUNTER and tensor is not None:
+            return blobs.Counter(decode_chunk(tensor).values.item())
         elif proto.type == _MUTEX:
             return threading.Lock()
     except (DecodeError, ValueError, OverflowError, InvalidError) as error:
@@ -169,7 +171,12 @@ def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iter
         yield _encode_quantized(name, blob).SerializeToString()
     elif isinstance(blob, bytes):
         yield BlobProto(name=name, type=_STRING, content=blob).SerializeToString()
-    elif isinstance(blob, _LOCK):
+    elif isinstance(blob, blobs.Counter):
+        count = TensorProto(
+            name=name, dims=[1], data_type=TensorProto.INT64, int64_data=[blob.count]
+        )
+        yield BlobProto(name=name, type=_COUNTER, tensor=count).SerializeToString()
+    elif isinstance(blob, blobs.Mutex):
         yield BlobProto(name=name, type=_MUTEX, content=b"").SerializeToString()
     else:
         raise UnsupportedError(f"{name!r} is a {type(blob).__name__}, which has no saved form")

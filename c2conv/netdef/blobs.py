@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -84,6 +85,17 @@ class Quantized:
 
     values: Array
     quantization: Quantization
+
+
+Mutex = type(threading.Lock())
+
+
+@dataclass(eq=False)
+class Counter:
+    """A number that concurrent nets share."""
+
+    count: int
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 def stored(blob: Array | Quantized) -> Array:

@@ -16,13 +16,12 @@ from c2conv.backend.program import Program
 from c2conv.compat.execution.host_operators import HOST_OPERATORS, PYTHON_OPERATORS, run_python
 from c2conv.compat.execution.state import Deferred, Store
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import Array, Blob, stored
+from c2conv.netdef.blobs import Array, Blob, Mutex, stored
 from c2conv.netdef.dataflow import Graph, free_blobs, to_ssa, unread_outputs
 from c2conv.netdef.net import Op
 from c2conv.ops.roles import weight_values
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import call
-from c2conv.runtime.kernels.coordination import Mutex
 from c2conv.runtime.kernels.storage import load_blobs
 from c2conv.runtime.registry import KERNELS
 
@@ -90,7 +89,7 @@ class Effect:
     def run(self, store: Store, context: NetContext) -> None:
         op = self._op
         first = store.blobs.get(op.inputs[0]) if op.type.startswith("Atomic") else None
-        with first.lock if isinstance(first, Mutex) else nullcontext():
+        with first if isinstance(first, Mutex) else nullcontext():
             inputs = [store.read(name) for name in op.inputs]
             if op.type in PYTHON_OPERATORS:  # what a script's function raises stays as it is
                 run_python(store, op, inputs)

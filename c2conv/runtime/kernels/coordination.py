@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from c2conv.errors import InvalidError, UnsupportedError
-from c2conv.netdef.blobs import INT32, INT64, Array, Blob
+from c2conv.netdef.blobs import INT32, INT64, Array, Blob, Counter, Mutex
 from c2conv.netdef.net import Op
 from c2conv.ops.types import check_dtype
 from c2conv.runtime.context import Context
@@ -38,19 +38,6 @@ def waiting_until(stop: threading.Event) -> Iterator[None]:
         yield
     finally:
         _stop.reset(token)
-
-
-@dataclass
-class Mutex:
-    """Whoever stores an atomic operator's results holds it from the read to the write."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-
-@dataclass
-class Counter:
-    count: int
-    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass
@@ -145,8 +132,9 @@ def safe_dequeue(ctx: Context, op: Op, queue: Blob) -> list[Blob]:
 
 
 @kernel("CreateMutex", stateful=True)
-def create_mutex(ctx: Context, op: Op) -> Mutex:
-    return Mutex()
+def create_mutex(ctx: Context, op: Op) -> Blob:
+    """Whoever stores an atomic operator's results holds it from the read to the write."""
+    return threading.Lock()
 
 
 @kernel("AtomicIter", stateful=True)

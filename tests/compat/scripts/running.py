@@ -112,6 +112,13 @@ run("CreateCounter", [], ["handle"], init_count=2)
 kinds = ["CountDown", "CountDown", "CheckCounterDone", "CountDown", "CountUp", "RetrieveCount"]
 out["counter"] = [run(kind, ["handle"], ["seen"]) for kind in kinds]
 out["counter"].append(run("ResetCounter", ["handle"], ["seen"], init_count=5))
+workspace.RunOperatorOnce(core.CreateOperator("CreateMutex", [], "mutex"))
+saved = {name: workspace.SerializeBlob(name) for name in ("mutex", "handle")}
+for name, data in saved.items():
+    workspace.ResetBlob(name)
+    workspace.DeserializeBlob(name, data)
+out["saved"] = [run("RetrieveCount", ["handle"], ["seen"]), [data.hex() for data in saved.values()]]
+out["saved"].append(run("AtomicIter", ["mutex", "count"], ["count"]))
 workspace.FeedBlob("yes", np.array([True]))
 run("CreateAtomicBool", [], ["handle"])
 out["flag"] = [run("CheckAtomicBool", ["handle"], ["seen"])]
