@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
+import ipaddress
 import json
 import logging
 import os
@@ -52,12 +54,23 @@ class Replica:
     """A whole server but for its socket. Ray sends it requests once its models are warm."""
 
     async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+        _keep_to_loopback()
         service = Service(settings)
         await service.start()
         self._app = build_app(service)
 
     async def __call__(self, request: Request) -> Response:
         return _Delegated(self._app)
+
+
+def _keep_to_loopback() -> None:
+    """Ray is about to open a replica's internal port, which takes pickles, on every interface."""
+    import ray
+    from ray.serve._private import replica
+
+    if ipaddress.ip_address(node := ray.util.get_node_ip_address()).is_loopback:
+        add_port = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _: add_port(server, endpoint(node, 0))
 
 
 def application(settings: Settings, min_replicas: int = 1, max_replicas: int = 1) -> Application:
@@ -84,6 +97,7 @@ def application(settings: Settings, min_replicas: int = 1, max_replicas: int = 1
         max_ongoing_requests=_MOST_REQUESTS_PER_REPLICA,
         max_queued_requests=settings.max_queue,
         graceful_shutdown_timeout_s=settings.drain_timeout,
+        health_check_period_s=2,
         max_constructor_retry_count=3,
         logging_config={"enable_access_log": settings.log_requests},
         ray_actor_options={
@@ -101,7 +115,7 @@ def build(arguments: Mapping[str, Any]) -> Application:
     known = [*fields, "min_replicas", "max_replicas"]
     if "path" not in arguments or not set(known).issuperset(arguments):
         raise Error(f"the application needs 'path', and takes only {listed(known, len(known))}")
-    values = {"token": os.environ.get("C2CONV_TOKEN")} | {
+    values: dict[str, Any] = {"token": os.environ.get("C2CONV_TOKEN")} | {
         name: value if name in _TEXT_FIELDS else _parsed(name, value)
         for name, value in arguments.items()
     }
@@ -122,15 +136,15 @@ def serve_on_ray(
     settings: Settings, host: str, port: int, replicas: tuple[int, int], address: str | None
 ) -> None:
     """On the cluster at `address`, or on one that lives as long as this call."""
-    if address is None:
-        os.environ.update(_LOCAL_CLUSTER)  # Ray reads them at its import
-    import ray
-    from ray import serve
-
     stopping = threading.Event()
     with logging_to_stderr():
+        if address is None:
+            _try_loading(settings)
+            os.environ.update(_LOCAL_CLUSTER)  # Ray reads them at its import
+        import ray
+        from ray import serve
+
         app = application(settings, *replicas)
-        Repository(settings)  # a wrong path is told before a cluster starts
         try:
             if address is None:
                 with listen(host, port, settings) as probe:
@@ -153,6 +167,15 @@ def serve_on_ray(
         finally:
             ray.shutdown()
         log("stopped")
+
+
+def _try_loading(settings: Settings) -> None:
+    """A broken model gets its one error here, and not a traceback from each replica."""
+    repository = Repository(settings)
+    try:
+        asyncio.run(repository.load_all())
+    finally:
+        repository.close(seconds=1)
 
 
 def _start_local_cluster() -> None:
