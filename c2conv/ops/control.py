@@ -228,7 +228,8 @@ def counted_loop(op: Op) -> CountedLoop:
     if not has_condition and results[0] not in block.writes:
         results[0] = names[1]
     has_trip_count = op.get_bool("has_trip_count")
-    return CountedLoop(body, has_trip_count, has_condition, *names[:2], carried, tuple(results))
+    number, condition = names[:2]
+    return CountedLoop(body, has_trip_count, has_condition, number, condition, carried, (*results,))
 
 
 def _close_counted_loop(op: Op, known: Set[str]) -> Op:

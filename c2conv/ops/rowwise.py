@@ -52,15 +52,16 @@ class FusedRow:
 
 
 FUSED = {bits: FusedRow(bits) for bits in (8, 4, 2)}
-_SOURCES = {"Float": FLOAT32, "Half": FLOAT16}
+_SOURCES: dict[str, DType] = {"Float": FLOAT32, "Half": FLOAT16}
 
-QUANTIZERS = {
+QUANTIZERS: dict[str, tuple[FusedRow, DType]] = {
     "FloatToFused8BitRowwiseQuantized": (FUSED[8], FLOAT32),
     "HalfFloatToFused8BitRowwiseQuantized": (FUSED[8], FLOAT16),
-} | {
-    f"{name}ToFused{bits}BitRowwiseQuantized": (FUSED[bits], dtype)
-    for name, dtype in _SOURCES.items()
-    for bits in (4, 2)
+    **{
+        f"{name}ToFused{bits}BitRowwiseQuantized": (FUSED[bits], dtype)
+        for name, dtype in _SOURCES.items()
+        for bits in (4, 2)
+    },
 }
 FAKE_QUANTIZERS = {
     f"{name}ToFused{bits}BitFakeRowwiseQuantized": (FUSED[bits], dtype)
@@ -68,13 +69,14 @@ FAKE_QUANTIZERS = {
     for bits in (4, 2)
 }
 """These round to 4 or 2 bits, and store the result as an 8-bit row."""
-DEQUANTIZERS = {
+DEQUANTIZERS: dict[str, tuple[FusedRow, DType]] = {
     "Fused8BitRowwiseQuantizedToFloat": (FUSED[8], FLOAT32),
     "Fused8BitRowwiseQuantizedToHalfFloat": (FUSED[8], FLOAT16),
-} | {
-    f"Fused{bits}BitRowwiseQuantizedTo{name}": (FUSED[bits], dtype)
-    for name, dtype in _SOURCES.items()
-    for bits in (4, 2)
+    **{
+        f"Fused{bits}BitRowwiseQuantizedTo{name}": (FUSED[bits], dtype)
+        for name, dtype in _SOURCES.items()
+        for bits in (4, 2)
+    },
 }
 
 

@@ -161,7 +161,7 @@ def read_only(blob: Blob) -> Blob:
         return Quantized(read_only(blob.values), blob.quantization)
     if isinstance(blob, np.ndarray) and blob.flags.writeable:
         blob = blob.view()
-        blob.flags.writeable = False
+        blob.setflags(write=False)
     return blob
 
 

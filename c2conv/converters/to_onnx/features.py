@@ -42,9 +42,8 @@ def _piecewise(g: Builder, x: Value, tables: list[Value], functions: int, pieces
     piece = g.reduce("ReduceSum", g.cast(is_past, INT64), [2])
     piece = g.emit("Where", g.emit("GreaterOrEqual", x, high), pieces - 1, piece)
     piece = g.emit("Where", g.emit("LessOrEqual", x, low), 0, piece)
-    is_unsorted = g.emit(
-        "Less", *(ragged.part(g, bounds, *ends, axis=1) for ends in ((1, None), (0, -1)))
-    )
+    later, earlier = ragged.part(g, bounds, 1, None, axis=1), ragged.part(g, bounds, 0, -1, axis=1)
+    is_unsorted = g.emit("Less", later, earlier)
     firsts = ragged.guarded(
         g, g.constant(np.arange(functions) * pieces, INT64), "bounds_must_be_sorted", is_unsorted
     )

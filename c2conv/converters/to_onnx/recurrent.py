@@ -12,7 +12,7 @@ from c2conv.converters.to_onnx.control import emit_loop
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import FLOAT32, INT32, INT64
+from c2conv.netdef.blobs import FLOAT32, INT32
 from c2conv.netdef.net import Op
 from c2conv.ops import recurrent, step_patterns
 from c2conv.ops.dims import Shape
@@ -114,9 +114,11 @@ def _as_layers(
             source = unmasked.get((state, layer.lengths), histories[state])
             projected = source, outer[projection.weights], outer[projection.bias]
         first = [firsts[state] for state in layer.states]
-        lengths = g.cast(g.reshape(outer[layer.lengths], [-1]), INT64) if layer.lengths else None
-        steps = g.scalar(g.size(x, 0))
-        within = lengths and g.cast(g.emit("Min", g.emit("Max", lengths, 1), steps), INT32)
+        lengths = outer[layer.lengths] if layer.lengths else None
+        if lengths and lengths.ndim != 1:
+            lengths = g.reshape(lengths, [-1])
+        steps = g.cast(g.scalar(g.size(x, 0)), INT32)
+        within = lengths and g.emit("Min", g.emit("Max", lengths, 1), steps)
         y, *last = _emit_layer(g, layer, outer, projected, within, first)
         y = unmasked[layer.states[0], layer.lengths] = g.squeeze(y, [1])
         if lengths:
@@ -124,7 +126,8 @@ def _as_layers(
             lengths, drops = g.unsqueeze(lengths, [1]), layer.unit.get_bool("drop_states")
             counts = g.emit("GreaterOrEqual", lengths, steps if drops else 1)
             last = [g.emit("Where", counts, a, 0.0 if drops else b) for a, b in zip(last, first)]
-            running = g.emit("Less", g.unsqueeze(g.arange(g.size(x, 0)), [1, 2]), lengths)
+            times = g.unsqueeze(g.cast(g.arange(g.size(x, 0)), INT32), [1, 2])
+            running = g.emit("Less", times, lengths)
             y = g.emit("Where", running, y, 0.0 if drops else last[0])
         histories[layer.states[0]] = y
         lasts |= zip(layer.states, last)
