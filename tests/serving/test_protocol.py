@@ -7,7 +7,7 @@ from tritonclient.utils import InferenceServerException
 
 import c2conv
 from tests.support.cases import assert_matches
-from tests.support.servers import row
+from tests.support.servers import row, wait_until
 from tests.support.triton import Client
 
 ONES = np.ones((1, 4), "float32")
@@ -94,7 +94,9 @@ def test_statistics_metrics_and_logs_count_requests(client, server):
     with pytest.raises(InferenceServerException):
         client.infer("double", {"z": ONES})
     assert list(counts() - before) == [1, 1, 3, 1]
-    (logged,) = [e for e in server.events("request") if e["id"] == f"{client.protocol}\n"]
+    (logged,) = wait_until(
+        lambda: [e for e in server.events("request") if e["id"] == f"{client.protocol}\n"]
+    )
     assert (logged["model"], logged["status"]) == ("double", "OK")
 
 
