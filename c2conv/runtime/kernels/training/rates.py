@@ -98,7 +98,7 @@ def _cosine(policy: _Policy, time: float) -> float:
 def _composite(policy: _Policy, time: int) -> float:
     if not (lengths := policy.op.get_ints("sub_policy_num_iters")) or policy.prefix:
         raise InvalidError("a composite policy needs 'sub_policy_num_iters', and cannot nest")
-    index = min(int(np.searchsorted(np.cumsum(lengths), time, "right")), len(lengths) - 1)
+    index = min(int(np.searchsorted(np.cumsum(lengths), time)), len(lengths) - 1)
     part = _Policy(policy.op, f"sub_policy_{index}_")
     return part.factor(time) * part.number("lr_scale", 1)
 
