@@ -19,7 +19,7 @@ def test_only_the_branch_taken_is_compiled(monkeypatch, case, runs_the_head):
 
     monkeypatch.setattr(OrtEngine, "compile", noting)
     assert_matches(case, on_backend(case, "auto"))
-    assert ("Sigmoid" in compiled) == runs_the_head
+    assert compiled.count("Conv") == 3 + runs_the_head
     assert not {"If", "RoiAlign"} & set(compiled)
 
 
