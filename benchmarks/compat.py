@@ -13,8 +13,7 @@ TASKS = ("inference", "training", "memory")
 
 
 def run(*command):
-    environment = {"MKL_DEBUG_CPU_TYPE": "5", **os.environ}  # else its MKL is slow on AMD
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr[-2000:])
     return json.loads(done.stdout.splitlines()[-1])
@@ -24,7 +23,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--caffe2", required=True, help="a Python that has Caffe2")
     parser.add_argument("--only", choices=TASKS)
+    parser.add_argument("--threads", default="1")
     arguments = parser.parse_args()
+    os.environ.update(OMP_NUM_THREADS=arguments.threads, MKL_NUM_THREADS=arguments.threads)
+    os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")  # else Caffe2's MKL is slow on AMD
     print("| Task | Measure | Caffe2 | c2conv |\n| --- | --- | ---: | ---: |")
     for task in [arguments.only] if arguments.only else TASKS:
         theirs = run(arguments.caffe2, SCRIPT, task)

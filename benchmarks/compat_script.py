@@ -9,11 +9,15 @@ from caffe2.python import core, memonger, model_helper, optimizer, workspace
 from caffe2.python.models import resnet
 
 
-def build(batch, size, is_test):
+def build(batch, size, is_test, updates=False):
     model = model_helper.ModelHelper(name="resnet50")
     with core.NameScope("tower"):
         label = None if is_test else "label"
         result = resnet.create_resnet50(model, "data", 3, 1000, label, is_test, no_bias=True)
+    if not is_test:
+        model.AddGradientOperators([result[1]])
+    if updates:
+        optimizer.build_sgd(model, 1e-5, momentum=0.9)
     random = np.random.RandomState(0)
     workspace.RunNetOnce(model.param_init_net)
     for param in model.weights:
@@ -42,16 +46,13 @@ def inference():
 
 
 def training():
-    model, (_, loss) = build(2, 224, False)
-    model.AddGradientOperators([loss])
-    optimizer.build_sgd(model, 1e-5, momentum=0.9)
+    model, (_, loss) = build(2, 224, False, updates=True)
     return timed(model, loss, 3)
 
 
 def memory():
     """Caffe2 never shrinks a blob, so each counts with the largest tensor that it held."""
     model, (_, loss) = build(2, 224, False)
-    model.AddGradientOperators([loss])
     grads = list(map(str, model.param_to_grad.values()))
     shapes, _ = workspace.InferShapesAndTypes([model.net])
     nets = {"unshared": model.Proto()}

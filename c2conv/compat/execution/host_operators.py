@@ -6,6 +6,7 @@ They are not among the runtime's kernels, so no model that runs without compat c
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -69,7 +70,7 @@ class Tensor:
 
     def _resize(self, shape: Sequence[int], dtype: DType) -> None:
         old = self.array
-        keeps = old is not None and (old.size, old.dtype) == (np.prod(shape), dtype)
+        keeps = old is not None and (old.size, old.dtype) == (math.prod(shape), dtype)
         self.array = self.data.reshape(shape) if keeps else np.zeros(shape, dtype)
 
 
@@ -143,8 +144,9 @@ def _free(store: Store, op: Op, *inputs: Array) -> list[Array]:
 def _accumulate(store: Store, op: Op, x: Array) -> Array:
     """It adds to its output's last value, or to zeros if that has another shape."""
     old = store.blobs.get(op.outputs[0])
-    is_alike = isinstance(old, np.ndarray) and old.shape == x.shape
-    return x + op.get_float("gamma", 1) * (old if is_alike else 0)
+    if not isinstance(old, np.ndarray) or old.shape != x.shape:
+        return x.copy()
+    return x + op.get_float("gamma", 1) * old
 
 
 HOST_OPERATORS: dict[str, Callable[..., Any]] = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Sequence
 from itertools import groupby
@@ -101,11 +102,17 @@ class CreatedNet:
                 stages += map(Effect, stretch)
             elif self._compiles and not _trains(ops) and _suits_an_engine(stretch):
                 later = (name for op in ops[stretch[-1].index + 1 :] for name in op.inputs)
-                options = Options(device="cpu" if gpu is None else f"cuda:{gpu}")
+                options = Options("auto", "cpu" if gpu is None else f"cuda:{gpu}", _threads())
                 stages.append(Accelerated(stretch, {*later, *self.net.external_outputs}, options))
             else:
                 stages.append(Native(stretch))
         return stages
+
+
+def _threads() -> int | None:
+    """The limit that scripts' launchers set for Caffe2, or else all cores."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return int(stated) or None if stated.isdecimal() else None
 
 
 def _is_effect(op: Op) -> bool:

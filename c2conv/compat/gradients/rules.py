@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from c2conv.compat.building.operators import GradientSlice
 from c2conv.compat.gradients.step import Step
@@ -186,7 +187,7 @@ def _product(step: Step) -> None:
         raise UnsupportedError("with broadcast=1 it has no gradient, as in Caffe2")
     a = step.x(0), op.get_bool("trans_a"), op.get_int("axis_a", 1)
     b = step.x(1), op.get_bool("trans_b"), op.get_int("axis_b", 1)
-    pairs = [
+    pairs: list[Sequence[Any]] = [
         (b, (dy, True, 1)) if a[1] else ((dy, False, 1), (b[0], not b[1], b[2])),
         ((dy, True, 1), a) if b[1] else ((a[0], not a[1], a[2]), (dy, False, 1)),
     ]

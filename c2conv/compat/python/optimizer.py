@@ -155,7 +155,7 @@ class _Scheduled(Optimizer):
     ) -> tuple[core.BlobReference, core.BlobReference]:
         lr, count = self.build_lr(net, init, sign * self.alpha, self.policy, **self.init_kwargs)
         if self.lars is not None and not isinstance(grad, core.GradientSlice):
-            settings = {"weight_decay": 0, "trust": 1, "lr_max": np.finfo(np.float32).max}
+            settings = {"weight_decay": 0, "trust": 1, "lr_max": float(np.finfo(np.float32).max)}
             inputs = [param, grad, *(_number(init, *setting) for setting in settings.items())]
             name = self.make_unique_blob_name(f"{param}_lars")
             local = net.Lars(inputs, name, offset=float(self.lars), lr_min=0.0)

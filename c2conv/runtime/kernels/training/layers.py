@@ -38,8 +38,8 @@ def _add_windows(window: Window, taps: Iterable[Array], image: Array) -> None:
         places = (
             slice(at, at + (n - 1) * s + 1, s) for at, n, s in zip(starts, counts, window.strides)
         )
-        padded[(..., *places)] += values
-    image[...] = padded[(..., *inner)]
+        padded[(slice(None), slice(None), *places)] += values
+    image[...] = padded[(slice(None), slice(None), *inner)]
 
 
 def _by_tap(windows: Array, rank: int) -> Iterable[Array]:

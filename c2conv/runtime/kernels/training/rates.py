@@ -140,7 +140,7 @@ def iterate(ctx: Context, op: Op, count: Array) -> Array:
 def adapt(ctx: Context, op: Op, lr: Array, grad: Array, previous: Array) -> Array:
     agreement = np.vdot(grad, previous)
     if op.get_bool("normalized_lr_adaption", True):
-        norms = (math.sqrt(max(np.vdot(each, each), 1e-12)) for each in (grad, previous))
+        norms = (math.sqrt(max(float(np.vdot(each, each)), 1e-12)) for each in (grad, previous))
         return lr * (1 - op.get_float("lr_alpha", 0.01) * agreement / math.prod(norms))
     return lr - op.get_float("lr_alpha", 0.01) * agreement
 

@@ -74,8 +74,8 @@ def recurrence(ctx: Context, op: Op, *inputs: Blob) -> list[Array]:
     histories = unrolled(ctx, op, inputs)
     flows = [np.zeros_like(history) for history in histories]
     for output, dy in zip(listed, upstream):
-        state, start = rnn.results[output]
-        flows[state][start:] += dy.reshape(flows[state][start:].shape)
+        index, start = rnn.results[output]
+        flows[index][start:] += dy.reshape(flows[index][start:].shape)
     blobs = dict(zip(op.inputs, inputs))
     sequences = step_sequences(rnn, blobs, len(inputs[0]), histories)
     totals = {op.inputs[i]: np.zeros_like(inputs[i]) for i in op.get_ints("differentiable")}

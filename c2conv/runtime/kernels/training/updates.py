@@ -256,7 +256,10 @@ def wngrad(ctx: Context, op: Op, param: Array, history: Array, *others: Array) -
     step = lr.item() / divisor * grad
     history = history + np.vdot(grad, grad) / (history if indices else divisor)
     if indices:
-        return [_sparse(ctx, lambda rows, step: [rows + step], [param], *indices, step)[0], history]
+        return [
+            _sparse(ctx, lambda rows, step: [rows + step], [param], indices[0], step)[0],
+            history,
+        ]
     return [param + step.reshape(param.shape), history, lr / divisor, step]
 
 
