@@ -127,8 +127,11 @@ def split(op: Op, lengths: Tensor, parts: Tensor | None = None) -> TensorType:
     return TensorType(INT32, (dims.product([segment_count(lengths), split_count(op, parts)]),))
 
 
-@shape_rule("BooleanMaskLengths", demands=fixed_demands(LENGTHS, Demand(BOOL, (None,))))
+@shape_rule(
+    "BooleanMaskLengths", demands=fixed_demands(Demand(INT64, ("N",)), Demand(BOOL, (None,)))
+)
 def mask_lengths(op: Op, lengths: Tensor, mask: Tensor) -> TensorType:
+    """The result has the width of the lengths, so a feed of int64 must not be narrowed."""
     vector_size(mask, (BOOL,), "the mask")
     return TensorType(lengths.dtype, (segment_count(lengths),))
 

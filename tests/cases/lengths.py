@@ -31,3 +31,4 @@ def cases():
     ranges = [[[4, 2], [0, 0]], [[1, 3], [0, 2]]]
     yield single("GatherRanges", floats(6), i32(ranges), outputs=2)
     yield single("GatherRanges", integers(6), i64(ranges), outputs=2)
+    yield single("BooleanMaskLengths", LENGTHS.astype("int64"), booleans(ITEMS))
