@@ -26,6 +26,7 @@ def cluster(tmp_path):
     scratch = tempfile.mkdtemp(prefix="ray")  # a socket's path must be short
     environment = {
         "RAY_TMPDIR": scratch,
+        "RAY_worker_niceness": "0",  # by default, tests that run beside this one starve it
         "RAY_OVERRIDE_RESOURCES": '{"CPU": 2}',
         "RAY_SERVE_REPLICA_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "0.5",
         "RAY_SERVE_HANDLE_AUTOSCALING_METRIC_PUSH_INTERVAL_S": "0.5",

@@ -14,7 +14,7 @@ from tests.support.onnx_nets import OnnxNet
 from tests.support.random_cnns import RandomCnn
 
 
-@pytest.fixture(params=["fake", "real"])
+@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
 def engine(request):
     if request.param == "fake":
         request.getfixturevalue("fake_gpu")
