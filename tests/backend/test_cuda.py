@@ -114,3 +114,32 @@ def test_an_index_out_of_range_is_an_error():
     net = make_net([make_op("Gather", ["t", "i"], ["r"]), make_op("Exp", ["r"], ["y"])], "ti", "y")
     with pytest.raises(c2conv.Error, match="Gather"):
         c2conv.run_model(net, [np.ones((4, 2), np.float32), np.array([4])], device="cuda")
+
+
+@gpu
+def test_verify_passes_on_the_gpu():
+    assert c2conv.verify(demo.FOLDER, device="cuda")
+
+
+@gpu
+def test_an_old_script_runs_its_net_on_the_gpu(monkeypatch):
+    from c2conv.compat.python import core, workspace
+
+    compiled, compile_ = [], cuda.CudaEngine.compile_resident
+    monkeypatch.setattr(
+        cuda.CudaEngine, "compile_resident", lambda *a: compiled.append(a) or compile_(*a)
+    )
+    digits = demo.held_out()
+    init, net = (
+        core.Net(c2conv.load_net(demo.FOLDER / f"{n}_net.pb")) for n in ("init", "predict")
+    )
+    init.RunAllOnGPU()
+    net.RunAllOnGPU()
+    with workspace.WorkspaceGuard("gpu"):
+        workspace.RunNetOnce(init)
+        workspace.FeedBlob("image", digits.images, core.DeviceOption(workspace.GpuDeviceType))
+        workspace.CreateNet(net)
+        workspace.RunNet(net)
+        found = workspace.FetchBlob("probabilities")
+    np.testing.assert_allclose(found, digits.caffe2_probabilities, atol=1e-5)
+    assert compiled
