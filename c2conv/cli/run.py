@@ -49,6 +49,8 @@ def command(
 
     model.check_outputs(output, also_read=[*feeds.paths, labels])
     names = read_labels(labels) if labels else {}
+    if labels and not names:
+        raise InputError(f"{labels!r} holds no labels. Give a file with one to a line")
     prepared = model.prepare(**options)
     try:
         results = dict(prepared.run(feeds.read(prepared.inputs)).items())

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,7 @@ def test_strings_and_odd_names_are_saved(cli):
         (["missing.npy"], "cannot read 'missing.npy'"),
         (["cut.npy"], "truncated or damaged"),
         (["pickled.npy"], "plain arrays"),
+        (["digits/digit.png", "--labels", os.devnull], "holds no labels"),
         (["digits/labels.txt"], "neither an image"),
         (["digits/digit.png", "--mean", "1,2"], "one per channel"),
         (["digits/images.npy", "--outputs", "pool1", "--top", 1], "no top classes"),
