@@ -17,11 +17,17 @@ from tests.support.paths import on_backend
 from tests.support.small_cnn import small_cnn
 
 FAMILIES = ("activations", "arithmetic", "conv", "image", "joining", "linear", "norms", "pool")
-SAMPLE = [
+CASES = [
     case
     for family in (*FAMILIES, "reduce", "reshape")
-    for case in read_cases(FOLDER / f"{family}.npz")[1::4]
+    for case in read_cases(FOLDER / f"{family}.npz")
     if not case.refused
+]
+SAMPLE = [
+    case
+    for index, case in enumerate(CASES)
+    if index % 4 == 1
+    or not all(np.isfinite(x).all() for x in case.inputs.values() if x.dtype.kind == "f")
 ]
 
 

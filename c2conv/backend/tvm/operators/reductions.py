@@ -94,10 +94,14 @@ def _arg(s: Site) -> Element:
     (x,), axis, last = s.operands, s.axis(0), s.attributes.get("select_last_index")
     if not x.shape[axis]:
         s.fail("the axis is empty")
-    best = along(s, "max" if s.op == "ArgMax" else "min", [axis], x.element)
+    kind: Reduction = "max" if s.op == "ArgMax" else "min"
+    worst = s.identity(kind, x.dtype)
+    best = along(s, kind, [axis], lambda i: s.tir.Select(s.tir.isnan(x[i]), worst, x[i]))
 
     def position(i: Index) -> Expr:
-        found = s.tir.any(s.equal(x[i], best.broadcast(i)), s.tir.isnan(x[i]))
+        """As in Caffe2, a NaN wins only in the first place, where nothing compares above it."""
+        is_first_nan = s.tir.all(s.tir.isnan(x[i]), s.equal(s.cast(i[axis], "int64"), 0))
+        found = s.tir.any(s.equal(x[i], best.broadcast(i)), is_first_nan)
         return s.tir.Select(found, s.cast(i[axis], "int64"), s.number(0 if last else x.shape[axis]))
 
     chosen = along(s, "max" if last else "min", [axis], position, "int64")
