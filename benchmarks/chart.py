@@ -22,14 +22,17 @@ def main(results, chart):
     figure, axes = plt.subplots(figsize=(10, 3.6), layout="constrained")
     width = 0.84 / len(COLOURS)
     for turn, (runner, colour) in enumerate(COLOURS.items()):
-        times = [models[name]["seconds"] for name in names]
-        speeds = [t["onnxruntime"] / t.get(runner, float("inf")) for t in times]
+        speeds = [
+            models[name]["ratio"] * seconds["c2conv tuned"] / seconds.get(runner, float("inf"))
+            for name in names
+            for seconds in [models[name]["seconds"]]
+        ]
         places = [place + (turn - len(COLOURS) // 2) * width for place in range(len(names))]
         bars = axes.bar(places, speeds, width, color=colour, label=runner)
-    axes.bar_label(bars, fmt="%.1f", fontsize=9)
+    axes.bar_label(bars, fmt="%.2f", fontsize=9)
     axes.axhline(1, color="black", linewidth=0.5)
     axes.set_xticks(range(len(names)), names, fontsize=8)
-    axes.set_ylabel("Speed, with onnxruntime as 1")
+    axes.set_ylabel("Speed, with the fastest peer as 1")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=len(COLOURS), frameon=False)
     figure.savefig(chart, metadata={"Date": None})

@@ -1,6 +1,7 @@
 """One core's limits, and how near the kernels of each model come: `peak.py [MODEL ...]`.
 
 It counts the operations that the products really do, so Winograd's savings do not count as speed.
+Each kernel counts with its fastest run.
 """
 
 import math
@@ -50,10 +51,10 @@ class MultiplyAdds:
 
 def step_seconds(plan, inputs=()):
     executable, runs = Executable(assemble(plan, CPU), 1), []
-    end = time.perf_counter() + 2
+    end = time.perf_counter() + 1.5
     while time.perf_counter() < end:
         runs.append(executable.time_steps(inputs))
-    return np.median(runs, 0)
+    return np.min(runs, 0)
 
 
 def vectors_per_second(count, stride):
@@ -75,7 +76,7 @@ def operations(kernel):
 
 
 def main(names):
-    peak = 2 * CPU.lanes * vectors_per_second(1_000_000, 0)
+    peak = 2 * CPU.lanes * vectors_per_second(100_000, 0)
     bandwidth = 4 * CPU.lanes * vectors_per_second(1_000_003, 1)
     print(f"{CPU.name}: {peak / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s from memory\n")
     print("| Model | Of peak | Direct: time, of peak | Winograd: time, of peak | FC: time |")
