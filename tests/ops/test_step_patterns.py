@@ -24,8 +24,8 @@ def test_the_weights_tell_the_size_of_every_state():
     assert [sizes[name] for name in ("h0", "c0", "h1", "c1")] == [3, 3, 2, 2]
 
 
-@pytest.mark.parametrize(("threads", "is_native"), [(1, True), (8, False)])
-def test_auto_keeps_an_lstm_native_only_on_few_threads(threads, is_native):
+@pytest.mark.parametrize(("threads", "is_native"), [(1, True), (2, False)])
+def test_auto_keeps_an_lstm_native_only_on_one_thread(threads, is_native):
     case = find_case("recurrent/LSTM-1")
     program, blobs = c2conv.prepare(case.net, case.init, threads=threads).bind(case.inputs)
     steps = program.plan_for(blobs).executor.steps

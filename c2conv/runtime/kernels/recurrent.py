@@ -13,8 +13,6 @@ from c2conv.ops.step_patterns import Layer
 from c2conv.runtime.context import Context
 from c2conv.runtime.registry import kernel
 
-_THREADS_BEATEN = 2  # the compiled LSTM has one thread, and onnxruntime's may have many
-
 
 def _lstm_layers(op: Op) -> Sequence[Layer]:
     layers = op.decoded(step_patterns.layers_of)
@@ -22,7 +20,8 @@ def _lstm_layers(op: Op) -> Sequence[Layer]:
 
 
 def _beats_engines(op: Op, threads: int) -> bool:
-    return threads <= _THREADS_BEATEN and bool(_lstm_layers(op))
+    """The compiled LSTM has one thread, and onnxruntime's is ahead on two."""
+    return threads == 1 and bool(_lstm_layers(op))
 
 
 @kernel(
