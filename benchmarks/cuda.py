@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 import c2conv
-from c2conv.backend.cuda import CUDA_PROVIDER, gpu_names
-from c2conv.backend.ort import runtime
+from c2conv.backend.engines.cuda import CUDA_PROVIDER, gpu_names
+from c2conv.backend.engines.ort import runtime
 
 ROUNDS = 10
 RUNS = 10

@@ -9,17 +9,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from c2conv.backend.compiling import compile_model as compile_model
     from c2conv.backend.diagnostics.verifying import verify as verify
-    from c2conv.backend.exporting import caffe2_to_onnx as caffe2_to_onnx
     from c2conv.backend.feeds import Outputs as Outputs
-    from c2conv.backend.importing import onnx_to_caffe2 as onnx_to_caffe2
-    from c2conv.backend.onnxifying import onnxifi as onnxifi
-    from c2conv.backend.optimizing import memonger as memonger
     from c2conv.backend.prepared import PreparedModel as PreparedModel
     from c2conv.backend.preparing import prepare as prepare
     from c2conv.backend.preparing import run_model as run_model
-    from c2conv.backend.standardizing import standardize as standardize
+    from c2conv.backend.transforms.compiling import compile_model as compile_model
+    from c2conv.backend.transforms.exporting import caffe2_to_onnx as caffe2_to_onnx
+    from c2conv.backend.transforms.importing import onnx_to_caffe2 as onnx_to_caffe2
+    from c2conv.backend.transforms.onnxifying import onnxifi as onnxifi
+    from c2conv.backend.transforms.optimizing import memonger as memonger
+    from c2conv.backend.transforms.standardizing import standardize as standardize
     from c2conv.converters.to_onnx.registry import export_rule as export_rule
     from c2conv.errors import Error as Error
     from c2conv.errors import ModelWarning as ModelWarning
@@ -39,17 +39,17 @@ _MODULES = {
     "PreparedModel": "backend.prepared",
     "UnsupportedError": "errors",
     "allow_files": "runtime.file_access",
-    "caffe2_to_onnx": "backend.exporting",
-    "compile_model": "backend.compiling",
+    "caffe2_to_onnx": "backend.transforms.exporting",
+    "compile_model": "backend.transforms.compiling",
     "export_rule": "converters.to_onnx.registry",
     "kernel": "runtime.registry",
     "load_net": "formats.nets",
-    "memonger": "backend.optimizing",
-    "onnx_to_caffe2": "backend.importing",
-    "onnxifi": "backend.onnxifying",
+    "memonger": "backend.transforms.optimizing",
+    "onnx_to_caffe2": "backend.transforms.importing",
+    "onnxifi": "backend.transforms.onnxifying",
     "prepare": "backend.preparing",
     "run_model": "backend.preparing",
-    "standardize": "backend.standardizing",
+    "standardize": "backend.transforms.standardizing",
     "verify": "backend.diagnostics.verifying",
 }
 __all__ = list(_MODULES)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from c2conv.backend.engine import Engine
+from c2conv.backend.engines.engine import Engine
 from c2conv.errors import EngineError
 
 BACKENDS = ("auto", "native", "onnxruntime", "tuned", "tvm")
@@ -55,7 +55,7 @@ class Options:
         if self.backend == "native":
             return ()
         if self.backend == "tuned":
-            from c2conv.backend.tuning import Tuner
+            from c2conv.backend.engines.tuning import Tuner
 
             return (Tuner(self),)
         if self.backend == "tvm":
@@ -67,9 +67,9 @@ class Options:
     def onnxruntime(self) -> Engine:
         """That engine on the device, whatever the backend."""
         if self.gpu is not None:
-            from c2conv.backend.cuda import CudaEngine
+            from c2conv.backend.engines.cuda import CudaEngine
 
             return CudaEngine(self.threads, self.gpu, self.tf32)
-        from c2conv.backend.ort import OrtEngine
+        from c2conv.backend.engines.ort import OrtEngine
 
         return OrtEngine(self.threads)

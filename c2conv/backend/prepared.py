@@ -10,10 +10,10 @@ from typing import Any
 
 from c2conv.backend.cache import BoundedCache
 from c2conv.backend.feeds import Feeds, Outputs, as_blob, by_name
-from c2conv.backend.model import Model, TensorSpec
+from c2conv.backend.loading.model import Model, TensorSpec
 from c2conv.backend.options import Options
-from c2conv.backend.program import Program
-from c2conv.backend.shortcuts import Shortcut
+from c2conv.backend.planning.program import Program
+from c2conv.backend.planning.shortcuts import Shortcut
 from c2conv.converters.to_onnx.registry import EXPORT_RULES
 from c2conv.errors import InputError, InvalidError, listed, warn
 from c2conv.netdef.blobs import DATA_TYPES, Blob, Quantized

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from c2conv.backend.compiled_file import Compilation, Stage
-from c2conv.backend.engine import Compiled
+from c2conv.backend.engines.engine import Compiled
 from c2conv.backend.feeds import Feeds, Outputs, by_name
-from c2conv.backend.model import TensorSpec
-from c2conv.backend.onnx_model import checked_feed
+from c2conv.backend.loading.model import TensorSpec
+from c2conv.backend.loading.onnx_model import checked_feed
 from c2conv.backend.options import Options
+from c2conv.backend.planning.program import Program
 from c2conv.backend.prepared import PreparedModel
-from c2conv.backend.program import Program
+from c2conv.backend.transforms.compiled_file import Compilation, Stage
 from c2conv.backend.tvm.cpu import Cpu
 from c2conv.backend.tvm.gpu.driver import GpuExecutable
 from c2conv.backend.tvm.program import Executable, usable_cores

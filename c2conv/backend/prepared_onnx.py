@@ -11,10 +11,10 @@ import onnx
 
 from c2conv import progress
 from c2conv.backend.cache import BoundedCache
+from c2conv.backend.engines.timing import race
 from c2conv.backend.feeds import Feeds, Outputs, by_name
-from c2conv.backend.importing import load_imported
-from c2conv.backend.model import TensorSpec
-from c2conv.backend.onnx_model import (
+from c2conv.backend.loading.model import TensorSpec
+from c2conv.backend.loading.onnx_model import (
     checked_feed,
     spec_of,
     weight_specs,
@@ -23,7 +23,7 @@ from c2conv.backend.onnx_model import (
 )
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
-from c2conv.backend.timing import race
+from c2conv.backend.transforms.importing import load_imported
 from c2conv.converters.caffe2_nodes import holds_caffe2_nodes
 from c2conv.converters.to_caffe2.values import NeedsShapeError
 from c2conv.errors import EngineError, InputError, UnsupportedNetError, listed, warn
@@ -157,7 +157,7 @@ class _Race:
 def _faster(
     imported: Runner, compile_whole: Callable[[], Runner], feeds: Mapping[str, Any]
 ) -> Runner:
-    from c2conv.backend.tuning import agrees
+    from c2conv.backend.engines.tuning import agrees
 
     results = imported(feeds)
     try:

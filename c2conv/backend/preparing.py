@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from c2conv.backend.feeds import Feeds, Outputs
-from c2conv.backend.loading import WeightSource, load_model
+from c2conv.backend.loading.sources import WeightSource, load_model
+from c2conv.backend.loading.value_info import ValueInfo
 from c2conv.backend.options import TUNE_SECONDS, Options
 from c2conv.backend.prepared import PreparedModel, PreparedNet
-from c2conv.backend.value_info import ValueInfo
 from c2conv.errors import ModelError
 from c2conv.formats.nets import NetSource, is_compiled, is_onnx
 
@@ -61,8 +61,8 @@ def prepare(
                 "a compiled model holds its weights, and its inputs and outputs are fixed. "
                 "Give the init net, input declarations and outputs when you compile it"
             )
-        from c2conv.backend.compiled_file import read_compiled
         from c2conv.backend.prepared_compiled import PreparedCompiled
+        from c2conv.backend.transforms.compiled_file import read_compiled
 
         return PreparedCompiled(read_compiled(model), options)
     if is_onnx(model):
@@ -76,7 +76,7 @@ def prepare(
 
 
 def _prepare_onnx(source: Any, outputs: Sequence[str] | None, options: Options) -> PreparedModel:
-    from c2conv.backend.onnx_model import with_outputs
+    from c2conv.backend.loading.onnx_model import with_outputs
     from c2conv.backend.prepared_onnx import PreparedOnnx
     from c2conv.formats.onnx_reader import load_onnx
 

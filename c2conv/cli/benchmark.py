@@ -132,7 +132,7 @@ def _inputs(
     model: ModelArguments, feeds: FeedArguments, batch: int, allow_machine_code: bool
 ) -> dict[str, Array]:
     from c2conv.backend.diagnostics.verifying import load_pair
-    from c2conv.backend.samples import plain_feeds, sample_feeds
+    from c2conv.backend.loading.samples import plain_feeds, sample_feeds
     from c2conv.formats.nets import is_compiled, is_onnx
 
     if is_onnx(model.path) or is_compiled(model.path):

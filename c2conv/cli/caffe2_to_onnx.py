@@ -42,7 +42,7 @@ def command(
     MODEL is a predict net, binary or text, or the model's folder. Input types are inferred, with
     a symbolic batch size. A model over 2 GB gets its weights in FILE.data.
     """
-    from c2conv.backend.exporting import export_model
+    from c2conv.backend.transforms.exporting import export_model
     from c2conv.formats.files import STANDARD_STREAM
     from c2conv.formats.onnx_writer import write_onnx
 

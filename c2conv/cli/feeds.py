@@ -16,7 +16,7 @@ from c2conv.cli.options import Command
 from c2conv.errors import InputError, listed
 
 if TYPE_CHECKING:
-    from c2conv.backend.model import TensorSpec
+    from c2conv.backend.loading.model import TensorSpec
     from c2conv.netdef.blobs import Array
 
 

@@ -50,9 +50,9 @@ def command(
     The outputs stay the same, at every input size, and so does the init net, unless you quantize.
     c2conv's own runs reuse memory without this.
     """
-    from c2conv.backend.embeddings import quantize_embeddings
-    from c2conv.backend.optimizing import plan_memonger
-    from c2conv.backend.value_info import parse_value_info
+    from c2conv.backend.loading.value_info import parse_value_info
+    from c2conv.backend.transforms.embeddings import quantize_embeddings
+    from c2conv.backend.transforms.optimizing import plan_memonger
     from c2conv.formats.files import STANDARD_STREAM, atomic_writes
     from c2conv.formats.nets import serialize_net
 

@@ -17,7 +17,7 @@ import c2conv
 from c2conv.errors import ModelError
 
 if TYPE_CHECKING:
-    from c2conv.backend.model import Model
+    from c2conv.backend.loading.model import Model
     from c2conv.backend.prepared import PreparedModel
 
 Command: TypeAlias = Callable[..., None]
@@ -49,7 +49,7 @@ class ModelArguments:
 
     def load(self) -> Model:
         """As a Caffe2 model."""
-        from c2conv.backend.loading import load_model
+        from c2conv.backend.loading.sources import load_model
 
         return load_model(self.path, self.init_net, self.value_info, self.outputs)
 

@@ -47,10 +47,10 @@ def command(
     """
     from c2conv.backend.diagnostics import drawing
     from c2conv.backend.diagnostics.regions import report_partition
-    from c2conv.backend.hints import load_hinted
-    from c2conv.backend.onnxifying import partition
+    from c2conv.backend.loading.hints import load_hinted
+    from c2conv.backend.loading.value_info import parse_value_info
     from c2conv.backend.options import Options
-    from c2conv.backend.value_info import parse_value_info
+    from c2conv.backend.transforms.onnxifying import partition
     from c2conv.formats.files import STANDARD_STREAM, atomic_writes
     from c2conv.formats.nets import serialize_net
 

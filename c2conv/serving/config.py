@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf import text_format
 
-from c2conv.backend.model import TensorSpec
+from c2conv.backend.loading.model import TensorSpec
 from c2conv.errors import FileError, ModelError, warn
 from c2conv.formats.files import map_file
 from c2conv.netdef.blobs import STRING, DType

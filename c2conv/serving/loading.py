@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from c2conv.backend.diagnostics.regions import report_partition
-from c2conv.backend.importing import load_imported
-from c2conv.backend.model import TensorSpec
+from c2conv.backend.loading.model import TensorSpec
+from c2conv.backend.loading.samples import plain_feeds, sample_feeds
 from c2conv.backend.prepared import PreparedModel, PreparedNet
 from c2conv.backend.prepared_onnx import PreparedOnnx
 from c2conv.backend.preparing import prepare
-from c2conv.backend.samples import plain_feeds, sample_feeds
+from c2conv.backend.transforms.importing import load_imported
 from c2conv.errors import (
     EngineError,
     Error,

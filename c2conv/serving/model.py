@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from c2conv.backend.model import TensorSpec
+from c2conv.backend.loading.model import TensorSpec
 from c2conv.backend.prepared import PreparedModel
 from c2conv.errors import EngineError, InputError, listed
 from c2conv.netdef.blobs import FLOAT32, INDICES, STRING, Array, Blob, DType

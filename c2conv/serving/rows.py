@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from c2conv.backend.model import Model, TensorSpec
+from c2conv.backend.loading.model import Model, TensorSpec
 from c2conv.errors import Error
 from c2conv.netdef.net import Op
 from c2conv.netdef.registry import engine_of

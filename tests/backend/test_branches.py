@@ -2,7 +2,7 @@
 
 import pytest
 
-from c2conv.backend.ort import OrtEngine
+from c2conv.backend.engines.ort import OrtEngine
 from tests.support.cases import assert_matches, find_case
 from tests.support.paths import on_backend
 

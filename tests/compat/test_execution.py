@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import c2conv
-from c2conv.backend import cuda
-from c2conv.backend.ort import OrtEngine
+from c2conv.backend.engines import cuda
+from c2conv.backend.engines.ort import OrtEngine
 from c2conv.compat.execution.workspaces import Workspace
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import core, workspace

@@ -2,8 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from c2conv.backend.exporting import export_model
-from c2conv.backend.loading import load_model
+from c2conv.backend.loading.sources import load_model
+from c2conv.backend.transforms.exporting import export_model
 from c2conv.errors import FileError
 from c2conv.formats.files import atomic_writes
 from c2conv.formats.onnx_writer import write_onnx

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from c2conv.backend.loading import load_model
-from c2conv.backend.model import TensorSpec
+from c2conv.backend.loading.model import TensorSpec
+from c2conv.backend.loading.sources import load_model
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedNet
 from c2conv.errors import Error

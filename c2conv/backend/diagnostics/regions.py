@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from c2conv.backend.model import Model
-from c2conv.backend.partition import NATIVE
-from c2conv.backend.placement import Placement
+from c2conv.backend.loading.model import Model
+from c2conv.backend.planning.partition import NATIVE
+from c2conv.backend.planning.placement import Placement
 from c2conv.netdef.dataflow import Node
 from c2conv.runtime.registry import KERNELS
 

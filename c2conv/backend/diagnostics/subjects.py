@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 import onnx
 
-from c2conv.backend.model import Model
-from c2conv.backend.onnx_model import with_outputs
+from c2conv.backend.loading.model import Model
+from c2conv.backend.loading.onnx_model import with_outputs
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedNet
 from c2conv.backend.prepared_onnx import PreparedOnnx

@@ -16,14 +16,14 @@ from c2conv.backend.diagnostics.comparing import Difference, Tolerance, compare
 from c2conv.backend.diagnostics.divergence import Divergence, Search
 from c2conv.backend.diagnostics.subjects import NetSubject, OnnxSubject, Subject
 from c2conv.backend.feeds import Feeds, as_blob
-from c2conv.backend.importing import load_imported
-from c2conv.backend.loading import WeightSource, load_model
-from c2conv.backend.model import Model
-from c2conv.backend.onnx_model import spec_of, weight_specs, with_outputs
+from c2conv.backend.loading.model import Model
+from c2conv.backend.loading.onnx_model import spec_of, weight_specs, with_outputs
+from c2conv.backend.loading.samples import ASK_FOR_A_FEED, sample_feeds
+from c2conv.backend.loading.sources import WeightSource, load_model
+from c2conv.backend.loading.value_info import ValueInfo
 from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedNet
-from c2conv.backend.samples import ASK_FOR_A_FEED, sample_feeds
-from c2conv.backend.value_info import ValueInfo
+from c2conv.backend.transforms.importing import load_imported
 from c2conv.errors import InputError, InvalidError, ModelError, UnsupportedNetError, listed, warn
 from c2conv.formats.nets import NetSource, is_onnx
 from c2conv.formats.onnx_reader import OnnxSource, load_onnx

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from c2conv.backend import disk_cache
+from c2conv.backend.engines import disk_cache
 from c2conv.backend.tvm.cpu import CPUS, Cpu
 from c2conv.backend.tvm.gpu.target import CUDA, Gpu
 from c2conv.backend.tvm.kernels.base import Kernel

@@ -18,7 +18,7 @@ from c2conv.errors import EngineError
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from c2conv.backend.timing import Budget
+    from c2conv.backend.engines.timing import Budget
 
 
 class TvmEngine:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from c2conv.backend.timing import Budget
+from c2conv.backend.engines.timing import Budget
 from c2conv.backend.tvm.assembly import assemble
 from c2conv.backend.tvm.codegen import code_for
 from c2conv.backend.tvm.cpu import Cpu

@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from c2conv.backend.options import Options
-from c2conv.backend.program import Program
+from c2conv.backend.planning.program import Program
 from c2conv.compat.execution.host_operators import HOST_OPERATORS, PYTHON_OPERATORS, run_python
 from c2conv.compat.execution.state import Deferred, Store
 from c2conv.errors import InvalidError

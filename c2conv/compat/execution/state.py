@@ -44,7 +44,7 @@ def gpu_of(device: DeviceOption | None) -> int | None:
         return None
     if device.device_type != caffe2_pb2.CUDA:
         raise EngineError(f"there is no device of the type {device.device_type}. Use CPU or CUDA")
-    from c2conv.backend.cuda import require_gpu
+    from c2conv.backend.engines.cuda import require_gpu
 
     require_gpu(device.device_id)
     return device.device_id

@@ -45,7 +45,7 @@ def __getattr__(name: str) -> object:
 
 
 def NumCudaDevices() -> int:
-    from c2conv.backend.cuda import gpu_names
+    from c2conv.backend.engines.cuda import gpu_names
 
     try:
         return len(gpu_names())

@@ -6,7 +6,7 @@ import c2conv
 from c2conv.backend.diagnostics.comparing import Tolerance
 from c2conv.backend.diagnostics.divergence import Search
 from c2conv.backend.diagnostics.subjects import NetSubject
-from c2conv.backend.loading import load_model
+from c2conv.backend.loading.sources import load_model
 from c2conv.backend.options import Options
 from c2conv.netdef.build import make_net, make_op
 from tests.support import faulty  # noqa: F401

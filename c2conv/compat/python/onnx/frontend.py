@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 import c2conv
-from c2conv.backend.value_info import ValueInfo
+from c2conv.backend.loading.value_info import ValueInfo
 from c2conv.compat import missing_from
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.execution.workspaces import net_of

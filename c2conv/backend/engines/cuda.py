@@ -1,0 +1,169 @@
+"""onnxruntime on a GPU. It falls back to the CPU without a word, so every step is checked."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import io
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from c2conv.backend.engines.engine import Compiled, Resident
+from c2conv.backend.engines.ort import CPU_PROVIDER, OrtEngine, Session, brief, runtime
+from c2conv.errors import EngineError, printable, warn
+from c2conv.netdef.blobs import Array
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+_INSTALL = "pip install 'c2conv[cuda]'"
+_NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+_ERRORS_ONLY = 3
+# On a GPU these wait for the host at every step, and NonMaxSuppression is wrong on batches.
+_DATA_DEPENDENT = frozenset(
+    {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Scan", "Unique"}
+)
+_INDEXED = ("Gather", "Scatter")
+_PROBE = """
+<ir_version: 8, opset_import: ["" : 18]>
+probe (float[1,1,2,2] x) => (float[1,1,2,2] y) {
+    z = Conv <pads = [0, 0, 1, 1]> (x, x)
+    y = MatMul(z, x)
+}
+"""
+
+
+def gpu_names() -> list[str]:
+    """The GPUs that the driver shows. Raises EngineError where there is none."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        raise EngineError(
+            "no NVIDIA driver is installed. Install it (in Docker, pass --gpus all), "
+            "or use the device cpu"
+        ) from None
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status or not count.value:
+        found = "sees no GPU" if status in (0, _NO_DEVICE) else f"fails with CUDA error {status}"
+        raise EngineError(
+            f"the NVIDIA driver {found}. Check nvidia-smi and CUDA_VISIBLE_DEVICES, "
+            "or use the device cpu"
+        )
+    names = [ctypes.create_string_buffer(256) for _ in range(count.value)]
+    for index, name in enumerate(names):
+        driver.cuDeviceGetName(name, len(name), index)
+    return [name.value.decode(errors="replace") for name in names]
+
+
+@cache
+def require_gpu(index: int) -> None:
+    """Raise what is missing, unless a convolution and a product really run on this GPU."""
+    try:
+        if index >= (count := len(gpu_names())):
+            raise EngineError(f"the last GPU is cuda:{count - 1}. Choose another device")
+        ort = runtime()
+        if CUDA_PROVIDER not in ort.get_available_providers():
+            raise EngineError(
+                "this onnxruntime is the build without CUDA. Run pip uninstall onnxruntime, "
+                "then pip install --force-reinstall 'onnxruntime-gpu[cuda,cudnn]'"
+            )
+        ort.set_default_logger_severity(_ERRORS_ONLY)  # it warns of plugins at every session
+        with contextlib.redirect_stdout(io.StringIO()):  # the probe reports what did not load
+            ort.preload_dlls()
+        try:
+            probe = ir.from_proto(onnx.parser.parse_model(_PROBE))
+            _CudaSession(probe, 1, index, False, [False])([np.ones((1, 1, 2, 2), np.float32)])
+        except EngineError as error:
+            raise EngineError(
+                f"{error}. Install the libraries of CUDA and cuDNN with {_INSTALL}"
+            ) from None
+    except EngineError as error:
+        raise EngineError(f"cannot use the device cuda:{index}: {error}") from None
+
+
+class CudaEngine(OrtEngine):
+    def __init__(self, threads: int | None, gpu: int, tf32: bool) -> None:
+        super().__init__(threads)
+        require_gpu(gpu)
+        self._gpu = gpu
+        self._tf32 = tf32
+
+    def rejects(self, nodes: Sequence[ir.Node]) -> str | None:
+        for node in nodes:
+            if node.op_type in _DATA_DEPENDENT:
+                return f"it needs {node.op_type}, which suits the CPU"
+            indices = node.inputs[1] if node.op_type.startswith(_INDEXED) else None
+            if indices is not None and indices.const_value is None:
+                return "on a GPU, onnxruntime would not report an index that is out of range"
+        return super().rejects(nodes)
+
+    def compile(self, model: ir.Model) -> Compiled:
+        return self.compile_resident(model, [False] * len(model.graph.outputs))
+
+    def compile_resident(self, model: ir.Model, stays: Sequence[bool]) -> Compiled:
+        session = _CudaSession(model, self._threads, self._gpu, self._tf32, stays)
+        if left := session.left_to_cpu(model):
+            shown = ", ".join(f"{count} x {printable(kind)}" for kind, count in left.items())
+            warn(f"onnxruntime runs {shown} on the CPU, and the rest on the GPU")
+        return session
+
+
+class _CudaSession(Session):
+    """Its weights go to the GPU once, when it is made."""
+
+    def __init__(
+        self, model: ir.Model, threads: int | None, gpu: int, tf32: bool, stays: Sequence[bool]
+    ) -> None:
+        # An exhaustive search would be repeated for each new input shape.
+        options = {"device_id": gpu, "use_tf32": int(tf32), "cudnn_conv_algo_search": "HEURISTIC"}
+        settings = {"session.record_ep_graph_assignment_info": "1"}
+        super().__init__(model, threads, [(CUDA_PROVIDER, options), CPU_PROVIDER], settings)
+        if CUDA_PROVIDER not in self.session.get_providers():
+            raise EngineError("onnxruntime cannot load its CUDA provider")
+        self._gpu = gpu
+        self._stays = stays
+
+    def left_to_cpu(self, model: ir.Model) -> Counter[str]:
+        """Nodes on floats only: onnxruntime keeps arithmetic on sizes there by design."""
+        on_integers = {
+            node.name
+            for node in model.graph.all_nodes()
+            if not any(v.dtype is not None and v.dtype.is_floating_point() for v in node.outputs)
+        }
+        return Counter(
+            node.op_type
+            for part in self.session.get_provider_graph_assignment_info()
+            if part.ep_name == CPU_PROVIDER
+            for node in part.get_nodes()
+            if node.name not in on_integers
+        )
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        if not (any(self._stays) or any(isinstance(x, Resident) for x in inputs)):
+            return super().__call__(inputs)
+        held: list[Array] = []  # a binding does not keep its arrays alive
+        try:
+            binding = self.session.io_binding()
+            for name, x in zip(self.input_names, inputs):
+                if isinstance(x, Resident):
+                    binding.bind_ortvalue_input(name, x.handle)
+                else:
+                    held.append(np.asarray(x, order="C"))
+                    binding.bind_cpu_input(name, held[-1])
+            for name, stays in zip(self.output_names, self._stays):
+                binding.bind_output(name, *(("cuda", self._gpu) if stays else ("cpu", 0)))
+            self.session.run_with_iobinding(binding, self.run_options)
+            return [
+                Resident(tuple(value.shape()), value, value.numpy)
+                if stays
+                else value.numpy().copy()
+                for value, stays in zip(binding.get_outputs(), self._stays)
+            ]
+        except Exception as error:
+            raise EngineError(f"onnxruntime failed: {brief(error)}") from None

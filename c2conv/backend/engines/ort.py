@@ -1,0 +1,163 @@
+"""The onnxruntime engine."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from c2conv.backend.engines.engine import Compiled
+from c2conv.backend.engines.ort_rewrites import expand_prelus
+from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
+from c2conv.errors import EngineError
+from c2conv.formats.onnx_writer import external_tensor, split_weights
+from c2conv.netdef.blobs import STRING, Array
+
+CPU_PROVIDER = "CPUExecutionProvider"
+_FATAL_ONLY = 4  # its errors reach us as exceptions, so its log would only repeat them
+
+
+@cache
+def runtime() -> Any:
+    """The onnxruntime module, without its telemetry unless the user asked for that."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise EngineError(
+            f"onnxruntime cannot be imported ({error}). Install it, or use the backend native"
+        ) from None
+    return onnxruntime
+
+
+class OrtEngine:
+    name = "onnxruntime"
+    needs_static_shapes = False
+
+    def __init__(self, threads: int | None = None, spin_after_run: bool = True) -> None:
+        runtime()
+        self._settings = {} if spin_after_run else {"session.force_spinning_stop": "1"}
+        self._threads = threads
+
+    def rejects(self, nodes: Sequence[ir.Node]) -> str | None:
+        for node in nodes:
+            if any(
+                v is not None and v.dtype == ir.DataType.STRING
+                for v in (*node.inputs, *node.outputs)
+            ):
+                return "onnxruntime takes only UTF-8 strings, and Caffe2's are bytes"
+            bodies = [
+                a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH
+            ]
+            nested = [inner for body in bodies for inner in body]
+            if reason := self.rejects(nested) if bodies else _missing_kernel(node):
+                return reason
+        return None
+
+    def compile(self, model: ir.Model) -> Compiled:
+        return Session(model, self._threads, [CPU_PROVIDER], self._settings)
+
+
+class Session:
+    """A compiled model."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        threads: int | None,
+        providers: Sequence[Any],
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        ort = runtime()
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = threads or 0
+        options.log_severity_level = _FATAL_ONLY
+        for key, value in (settings or {}).items():
+            options.add_session_config_entry(key, value)
+        # Weights go in as arrays: no copy through protobuf, and no limit of 2 GB.
+        proto, weights = split_weights(model)
+        if list(providers) == [CPU_PROVIDER]:
+            expand_prelus(model, proto)
+        proto.graph.initializer.extend(
+            external_tensor(*item, "memory", 0) for item in weights.items()
+        )
+        self._weights = [np.ascontiguousarray(array) for array in weights.values()]
+        try:
+            self._values = [ort.OrtValue.ortvalue_from_numpy(array) for array in self._weights]
+            options.add_external_initializers(list(weights), self._values)
+            self.session = ort.InferenceSession(
+                proto.SerializeToString(), options, providers=providers, enable_fallback=False
+            )
+        except Exception as error:
+            raise EngineError(f"onnxruntime cannot compile it: {brief(error)}") from None
+        graph = model.graph
+        self.input_names = [value.name for value in graph.inputs if value.const_value is None]
+        self.output_names = [value.name for value in graph.outputs]
+        self._has_strings = any(
+            v.dtype == ir.DataType.STRING for v in (*graph.inputs, *graph.outputs)
+        )
+        self.run_options = ort.RunOptions()
+        self.run_options.log_severity_level = _FATAL_ONLY
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            if self._has_strings:
+                inputs = [_map_strings(bytes.decode, array) for array in inputs]
+            feeds = dict(zip(self.input_names, inputs))
+            outputs = self.session.run(self.output_names, feeds, self.run_options)
+        except Exception as error:
+            raise EngineError(f"onnxruntime failed: {brief(error)}") from None
+        if self._has_strings:
+            return [_map_strings(str.encode, array) for array in outputs]
+        return outputs
+
+
+def _map_strings(function: Any, array: Array) -> Array:
+    if getattr(array, "dtype", None) != STRING:
+        return array
+    return np.array([function(item) for item in array.flat], STRING).reshape(array.shape)
+
+
+def brief(error: Exception) -> str:
+    """An error of onnxruntime, without its status codes and C++ signatures."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+    text = re.sub(r"/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return text[:400]
+
+
+_KERNEL_ANSWERS: dict[object, str | None] = {}
+
+
+def _missing_kernel(node: ir.Node) -> str | None:
+    """Ask with a model of this one node. Any provider leaves to the CPU what it lacks."""
+    inputs = list(dict.fromkeys(value for value in node.inputs if value is not None))
+    dtypes = tuple(value.dtype for value in inputs)
+    if dtypes[:1] == (ir.DataType.FLOAT,):
+        return None
+    key = (node.op_type, dtypes, node.outputs[0].dtype)
+    if key not in _KERNEL_ANSWERS:
+        given, made = (
+            [onnx.helper.make_tensor_value_info(v.name or "", v.dtype or 0, None) for v in side]
+            for side in (inputs, node.outputs)
+        )
+        graph = onnx.helper.make_graph([ir.serde.serialize_node(node)], "question", given, made)
+        opsets = [onnx.helper.make_opsetid("", DEFAULT_OPSET)]
+        _KERNEL_ANSWERS[key] = None
+        try:
+            Session(
+                ir.from_proto(onnx.helper.make_model_gen_version(graph, opset_imports=opsets)),
+                1,
+                [CPU_PROVIDER],
+            )
+        except EngineError as error:
+            if "not find an implementation" in str(error):
+                names = ", ".join(dict.fromkeys(str(dtype).lower() for dtype in dtypes))
+                _KERNEL_ANSWERS[key] = f"onnxruntime has no {node.op_type} for {names}"
+    return _KERNEL_ANSWERS[key]

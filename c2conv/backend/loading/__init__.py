@@ -1,0 +1,1 @@
+"""From files to a model, with its weights and the types of its inputs."""

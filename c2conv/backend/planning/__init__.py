@@ -1,0 +1,1 @@
+"""Where each operator runs: the partitioner, and the programs made of its regions."""

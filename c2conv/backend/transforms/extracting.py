@@ -1,0 +1,48 @@
+"""The weights of a model, or all that a file of weights holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from c2conv.backend.loading.sources import load_model
+from c2conv.backend.loading.value_info import ValueInfo
+from c2conv.backend.loading.weights import run_init_net
+from c2conv.errors import ModelError, listed, warn
+from c2conv.formats.checkpoints import Checkpoint, read_net_or_checkpoint
+from c2conv.formats.files import PathLike
+from c2conv.formats.folders import only_stores
+from c2conv.netdef.blobs import Blob
+from c2conv.netdef.dataflow import free_blobs
+from c2conv.netdef.net import Net
+
+
+def extract_weights(
+    path: PathLike,
+    init_net: PathLike | None = None,
+    value_info: ValueInfo | None = None,
+    outputs: Sequence[str] | None = None,
+) -> dict[str, Blob]:
+    is_alone = init_net is None and not os.path.isdir(path)
+    source = read_net_or_checkpoint(path, "the model") if is_alone else path
+    if isinstance(source, Checkpoint):
+        if source.predictor is None:
+            return dict(source)
+        model = load_model(source.predictor.net, source, value_info, outputs)
+    elif isinstance(source, Net) and (only_stores(source) or not free_blobs(source.ops)):
+        return _filled_by(source)
+    else:
+        model = load_model(source, init_net, value_info, outputs)
+    if model.missing_weights:
+        raise ModelError(model.describe_missing(model.missing_weights, "give only that file"))
+    return model.weights
+
+
+def _filled_by(init: Net) -> dict[str, Blob]:
+    weights = run_init_net(init, dict.fromkeys(name for op in init.ops for name in op.outputs))
+    reasons = "; ".join(dict.fromkeys(weights.lacking.values()))
+    if not weights.blobs:
+        raise ModelError(f"this net holds no weights: {reasons or 'it fills no blob'}")
+    if weights.lacking:
+        warn(f"the weights {listed(weights.lacking)} are left out: {reasons}")
+    return weights.blobs
