@@ -19,7 +19,7 @@ from c2conv.errors import InputError, InvalidError, listed, warn
 from c2conv.netdef.blobs import DATA_TYPES, Blob, Quantized
 from c2conv.ops.arguments import warn_of_unread_arguments
 from c2conv.ops.types import TensorType
-from c2conv.runtime.executor import require_kernels
+from c2conv.runtime.executor import is_watched, require_kernels
 from c2conv.runtime.file_access import refuse_file_operators
 
 
@@ -69,7 +69,8 @@ class PreparedNet(PreparedModel):
         return self.model.outputs
 
     def run(self, inputs: Feeds) -> Outputs:
-        if self._shortcut and (results := self._shortcut.run(inputs, self._positional)):
+        shortcut = None if is_watched() else self._shortcut
+        if shortcut and (results := shortcut.run(inputs, self._positional)):
             return Outputs(self.model.output_names, results)
         program, blobs = self.bind(inputs)
         try:

@@ -126,6 +126,11 @@ def call(function: KernelFunction, context: Context, op: Op, inputs: Sequence[Bl
 _caller: ContextVar[Caller] = ContextVar("caller", default=call)
 
 
+def is_watched() -> bool:
+    """Whether this thread is inside `calls_through`, which must see every step."""
+    return _caller.get() is not call
+
+
 @contextmanager
 def calls_through(caller: Caller) -> Iterator[None]:
     """This thread's runs use `caller` in the place of `call`, for every step at every depth."""

@@ -35,3 +35,9 @@ def test_nested_steps_count_once():
     assert [step.type for step, _, _ in profile.spans] == ["Sin", "If", "run"] * 2
     whole = sum(length for step, _, length in profile.spans if step.type == "run")
     assert sum(profile.seconds.values()) == pytest.approx(whole)
+
+
+def test_a_profile_sees_the_region_that_is_the_whole_model():
+    model = c2conv.prepare(make_net([make_op("Sin", ["x"], ["y"])]), backend="onnxruntime")
+    model.run(X)
+    assert [step.type for step, _, _ in profile_runs(model, X, 1).spans] == ["region", "run"]
