@@ -113,5 +113,5 @@ def _require(extra: str) -> None:
         if importlib.util.find_spec(package) is None:
             raise Error(
                 f"serving needs the package {package}. "
-                f"Install c2conv with its extra: pip install '.[{extra}]'"
+                f"Install c2conv with its extra: pip install 'c2conv[{extra}]'"
             )
