@@ -11,8 +11,8 @@ from c2conv.errors import InputError
 from c2conv.netdef.blobs import FLOAT16, Array, Blob, stored
 from c2conv.ops.types import TensorType
 
-_RTOL, _HALF_RTOL = 1e-3, 1e-2
-_PEAK_SHARE, _HALF_PEAK_SHARE = 5e-5, 2e-3
+RTOL, _HALF_RTOL = 1e-3, 1e-2
+PEAK_SHARE, _HALF_PEAK_SHARE = 5e-5, 2e-3
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Tolerance:
         if expected.dtype.kind != "f":
             return (self.atol or 0) * (expected.dtype.kind in "iu")
         is_half = expected.dtype == FLOAT16
-        rtol, share = (_HALF_RTOL, _HALF_PEAK_SHARE) if is_half else (_RTOL, _PEAK_SHARE)
+        rtol, share = (_HALF_RTOL, _HALF_PEAK_SHARE) if is_half else (RTOL, PEAK_SHARE)
         rtol = rtol if self.rtol is None else self.rtol
         return rtol * np.abs(expected, dtype=np.float64) + (
             share * peak if self.atol is None else self.atol

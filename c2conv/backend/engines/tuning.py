@@ -18,6 +18,7 @@ from typing import TypeAlias
 import numpy as np
 
 from c2conv import __version__, progress
+from c2conv.backend.diagnostics.comparing import PEAK_SHARE, RTOL
 from c2conv.backend.engines import disk_cache
 from c2conv.backend.engines.engine import Compiled, Engine
 from c2conv.backend.engines.ort import OrtEngine, runtime
@@ -54,8 +55,6 @@ _SHAPES_WATCHED = 1024
 _SECONDS_TO_EARN_TUNING = 10.0
 _LONGEST_FOR_NATIVE = 0.01  # seconds; beyond it, kernels that fuse nothing do not win
 _LONGEST_FIRST_RUN_FOR_NATIVE = 5.0  # with its compiling
-_RELATIVE_TOLERANCE = 1e-3
-_PEAK_TOLERANCE = 5e-5  # of an output's largest value
 
 
 class Tuner(OrtEngine):
@@ -273,8 +272,8 @@ def agrees(result: Blob, expected: Blob) -> bool:
         return False
     if want.dtype == UINT8 and not isinstance(expected, Quantized):  # pixels, cut from floats
         steps = np.abs(have.astype(np.int16) - want)
-        return bool(steps.max(initial=0) <= 1 and steps.sum() <= _RELATIVE_TOLERANCE * steps.size)
+        return bool(steps.max(initial=0) <= 1 and steps.sum() <= RTOL * steps.size)
     if isinstance(expected, Quantized) or want.dtype.kind != "f":
         return bool(np.array_equal(have, want))
     peak = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-    return np.allclose(have, want, _RELATIVE_TOLERANCE, _PEAK_TOLERANCE * peak, equal_nan=True)
+    return np.allclose(have, want, RTOL, PEAK_SHARE * peak, equal_nan=True)
