@@ -49,7 +49,7 @@ import caffe2.proto.caffe2_pb2 as messages
 from caffe2.python.predictor.mobile_exporter import Export
 assert caffe2.python.workspace is ours and messages.CUDA == 1
 for line in [
-    "from caffe2.python import schema",
+    "from caffe2.python import hsm_trainer",
     "import caffe2.python.data_parallel_model",
     "from caffe2.python.predictor import predictor_exporter",
     "import caffe2.distributed",
@@ -66,7 +66,7 @@ def test_install_is_needed_and_names_what_is_not_offered():
     done = python("-c", IMPORTS)
     assert done.stderr == ""
     assert done.stdout.replace("c2conv.compat does not offer caffe2.", "").split() == [
-        "python.schema",
+        "python.hsm_trainer",
         "python.data_parallel_model",
         "python.predictor.predictor_exporter",
         "distributed",

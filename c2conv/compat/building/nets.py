@@ -19,6 +19,7 @@ from c2conv.compat.building.operators import (
     python_token,
     require_operator,
 )
+from c2conv.compat.building.records import NetRecords
 from c2conv.compat.gradients.backward import add_backward_pass
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import utils
@@ -30,7 +31,7 @@ from c2conv.netdef.schema import DeviceOption, NetDef, OperatorDef
 _net_names = Namer()
 
 
-class Net:
+class Net(NetRecords):
     """`net.Relu(inputs, outputs, **arguments)` adds an operator, and returns its outputs."""
 
     def __init__(self, name_or_proto: str | NetDef, inplace: bool = False) -> None:
@@ -238,7 +239,7 @@ class Net:
         lists = (side for op in proto.op for side in (op.input, op.output))
         for blobs in (proto.external_input, proto.external_output, *lists):
             blobs[:] = [names.get(blob, blob) for blob in blobs]
-        return Net(proto, inplace=True)
+        return Net(proto, inplace=True)._with_records_of(self, names)
 
     def ClonePartial(self, name: str, inputs: Any, outputs: Any) -> tuple[Net, list[BlobReference]]:
         """Copy the operators that lead from `inputs` to `outputs`, with their blobs under `name/`.
