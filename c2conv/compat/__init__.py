@@ -9,11 +9,10 @@ The package is a front end: it may import `api` and every layer below it, but no
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from c2conv.errors import Error
@@ -39,15 +38,22 @@ class _Alias(MetaPathFinder, Loader):
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         root, *parts = name.split(".")
+        if name.startswith(f"{__name__}.") and not _exists(name):
+            raise _no_module(_theirs(name))  # `from caffe2.python import X` asks under our name
         if root != "caffe2":
             return None
-        if parts and not (parts[0] in _OFFERED and importlib.util.find_spec(_ours(name))):
+        if parts and not (parts[0] in _OFFERED and _exists(_ours(name))):
             raise _no_module(name)
         return ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ != "caffe2":
             sys.modules[module.__name__] = importlib.import_module(_ours(module.__name__))
+
+
+def _exists(module: str) -> bool:
+    package = importlib.import_module(module.rpartition(".")[0])
+    return PathFinder.find_spec(module, getattr(package, "__path__", [])) is not None
 
 
 def _ours(name: str) -> str:
@@ -70,10 +76,8 @@ def submodules_of(package: str) -> Callable[[str], ModuleType]:
     """Make a package's `__getattr__`, which imports a submodule or says that we lack it."""
 
     def get(name: str) -> ModuleType:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if importlib.util.find_spec(f"{package}.{name}") is None:
-            raise _no_module(_theirs(f"{package}.{name}"))
+        if not _exists(f"{package}.{name}"):
+            raise AttributeError(_refusal(_theirs(f"{package}.{name}")))
         return importlib.import_module(f"{package}.{name}")
 
     return get

@@ -1,13 +1,15 @@
+import warnings
+
 import numpy as np
 import pytest
 
 import c2conv
 from c2conv.backend.engines import cuda
 from c2conv.backend.engines.ort import OrtEngine
+from c2conv.compat.execution import devices
 from c2conv.compat.execution.workspaces import Workspace
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import core, workspace
-from c2conv.errors import EngineError
 
 RANDOM = np.random.default_rng(0)
 
@@ -140,17 +142,22 @@ def test_a_lone_model_cannot_wait_on_a_queue_or_call_python():
         c2conv.prepare(net.Proto(), backend="native")
 
 
-def test_cuda_fails_clearly_without_a_gpu(monkeypatch):
-    def no_gpus():
-        raise EngineError("no NVIDIA driver is installed")
+def test_a_cuda_scope_without_a_gpu_runs_on_the_cpu_and_says_so_once(monkeypatch):
+    monkeypatch.setattr(devices, "gpu_count", lambda: 0)
+    devices._warn_of_missing_gpu.cache_clear()
+    gpu = core.DeviceOption(caffe2_pb2.CUDA, 7)
+    with core.DeviceScope(gpu), warnings.catch_warnings(record=True, action="always") as said:
+        x = feed("x", 3)
+        workspace.RunOperatorOnce(core.CreateOperator("Negative", "x", "y"))
+    assert ["run on the CPU" in str(warning.message) for warning in said] == [True]
+    assert_blob("y", -x)
 
-    monkeypatch.setattr(cuda, "gpu_names", no_gpus)
-    assert not workspace.has_gpu_support
-    with core.DeviceScope(core.DeviceOption(caffe2_pb2.CUDA, 7)):
-        with pytest.raises(RuntimeError, match="cuda:7: no NVIDIA driver"):
-            feed("x", 1)
-        with pytest.raises(RuntimeError, match="cuda:7: no NVIDIA driver"):
-            workspace.RunOperatorOnce(core.CreateOperator("ConstantFill", [], "x"))
+
+def test_a_gpu_that_a_machine_with_gpus_lacks_is_an_error(monkeypatch):
+    monkeypatch.setattr(devices, "gpu_count", lambda: 1)
+    monkeypatch.setattr(cuda, "gpu_names", lambda: ["a GPU"])
+    with pytest.raises(RuntimeError, match="cuda:7: the last GPU is cuda:0"):
+        workspace.FeedBlob("x", np.ones(1), core.DeviceOption(caffe2_pb2.CUDA, 7))
 
 
 def test_files_go_under_the_root_folder(tmp_path):

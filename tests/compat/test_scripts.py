@@ -48,12 +48,13 @@ import caffe2.python.workspace
 import caffe2.proto.caffe2_pb2 as messages
 from caffe2.python.predictor.mobile_exporter import Export
 assert caffe2.python.workspace is ours and messages.CUDA == 1
+assert not hasattr(caffe2.python, "mint") and not hasattr(ours, "StartMint")
 for line in [
     "from caffe2.python import hsm_trainer",
-    "import caffe2.python.data_parallel_model",
-    "from caffe2.python.predictor import predictor_exporter",
-    "import caffe2.distributed",
-    "from caffe2.python import brew; brew.db_input",
+    "import caffe2.python.caffe_translator",
+    "from caffe2.python.models import seq2seq",
+    "import caffe2.experiments",
+    "from caffe2.python import brew; brew.no_such_layer",
 ]:
     try:
         exec(line)
@@ -67,8 +68,8 @@ def test_install_is_needed_and_names_what_is_not_offered():
     assert done.stderr == ""
     assert done.stdout.replace("c2conv.compat does not offer caffe2.", "").split() == [
         "python.hsm_trainer",
-        "python.data_parallel_model",
-        "python.predictor.predictor_exporter",
-        "distributed",
-        "python.brew.db_input",
+        "python.caffe_translator",
+        "python.models.seq2seq",
+        "experiments",
+        "python.brew.no_such_layer",
     ]

@@ -28,6 +28,10 @@ def IsOperator(op_type: str) -> bool:
     return op_type in _cached_types()
 
 
+def IsOperatorWithEngine(op_type: str, engine: str) -> bool:
+    return IsOperator(op_type) if engine in ("", "DEFAULT") else (op_type, engine) in KERNELS.all()
+
+
 def require_operator(op_type: str) -> None:
     if not IsOperator(op_type):
         raise AttributeError(

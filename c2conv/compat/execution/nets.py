@@ -10,6 +10,7 @@ from itertools import groupby
 import numpy as np
 
 from c2conv.backend.options import Options
+from c2conv.compat.execution.devices import device_of, gpu_of, with_preferred_engines
 from c2conv.compat.execution.host_operators import HOST_TYPES
 from c2conv.compat.execution.stages import (
     EffectStage,
@@ -20,11 +21,10 @@ from c2conv.compat.execution.stages import (
     Seeds,
     Stage,
 )
-from c2conv.compat.execution.state import Store, gpu_of
+from c2conv.compat.execution.state import Store
 from c2conv.errors import InvalidError, ModelError, listed
 from c2conv.netdef.dataflow import Node, to_ssa
 from c2conv.netdef.net import Net, Op
-from c2conv.netdef.schema import DeviceOption
 from c2conv.ops.core.arguments import warn_of_unread_arguments
 from c2conv.ops.core.inference import closed
 from c2conv.ops.core.roles import weight_values
@@ -45,16 +45,14 @@ class CreatedNet:
 
     def __init__(self, net: Net, store: Store, compiles: bool = True) -> None:
         """Pass `compiles=False` for a net that runs once, where compiling does not pay."""
+        net = with_preferred_engines(net)
         self.net, self._store, self._compiles = net, store, compiles
         plain = (op for op in net.ops if op.type not in HOST_TYPES and op.type != "Iter")
         require_kernels([Node(op, (), ()) for op in plain])
-        self._gpus = {op.index: gpu_of(self._device_of(op)) for op in net.ops}
+        self._gpus = {op.index: gpu_of(device_of(op, net)) for op in net.ops}
         device = net.header.device_option
         self._seeds = Seeds(device.random_seed if device.HasField("random_seed") else None)
         self._stages: list[Stage] | None = None
-
-    def _device_of(self, op: Op) -> DeviceOption:
-        return (op.proto if op.proto.HasField("device_option") else self.net.header).device_option
 
     def check_blobs(self) -> None:
         """Check that each input is in the workspace, or is written by an earlier operator."""

@@ -15,10 +15,8 @@ from typing import Any
 import numpy as np
 
 from c2conv.backend.feeds import as_blob
-from c2conv.compat.proto import caffe2_pb2
-from c2conv.errors import EngineError, Error, InputError
+from c2conv.errors import Error, InputError
 from c2conv.netdef.blobs import DATA_TYPES, Blob, Quantized
-from c2conv.netdef.schema import DeviceOption
 
 
 class RunError(Error, RuntimeError):
@@ -33,25 +31,6 @@ def as_runtime_errors() -> Iterator[None]:
         if isinstance(error, RunError):
             raise
         raise RunError(str(error)) from error
-
-
-def gpu_of(device: DeviceOption | None) -> int | None:
-    """Return the index of the GPU that an option names, or None for the CPU, MKL and IDEEP.
-
-    A GPU that cannot be used is an error.
-    """
-    if device is None or device.device_type in (
-        caffe2_pb2.CPU,
-        caffe2_pb2.MKLDNN,
-        caffe2_pb2.IDEEP,
-    ):
-        return None
-    if device.device_type != caffe2_pb2.CUDA:
-        raise EngineError(f"there is no device of the type {device.device_type}. Use CPU or CUDA")
-    from c2conv.backend.engines.cuda import require_gpu
-
-    require_gpu(device.device_id)
-    return device.device_id
 
 
 @dataclass(frozen=True)
@@ -93,12 +72,16 @@ class Store:
     def feed(self, name: str, value: Any) -> None:
         if isinstance(value, str | bytes):
             blob: Blob = value.encode() if isinstance(value, str) else value
-        elif isinstance(value, np.ndarray | np.generic):
+        elif hasattr(value, "__array__"):
+            if hasattr(value, "detach"):  # a torch tensor, which may be on a GPU or need gradients
+                value = value.detach().cpu().numpy()
             blob = np.array(as_blob(name, value, None), order="C")
             if blob.dtype not in DATA_TYPES:
                 raise InputError(f"the blob {name!r} is {blob.dtype}, which Caffe2 lacks. Cast it")
         else:
-            raise InputError(f"feed {name!r} a NumPy array or a string, not {type(value).__name__}")
+            raise InputError(
+                f"feed {name!r} an array, a tensor or a string, not {type(value).__name__}"
+            )
         self.write([name], [blob])
 
     def fetch(self, name: str) -> Any:

@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 
 from google.protobuf.message import DecodeError
 
+from c2conv.compat.execution.devices import gpu_of
 from c2conv.compat.execution.nets import CreatedNet
 from c2conv.compat.execution.plans import PlanRun, check_step, nets_of
-from c2conv.compat.execution.state import Store, as_runtime_errors, gpu_of
+from c2conv.compat.execution.state import Store, as_runtime_errors
 from c2conv.errors import ModelError
 from c2conv.formats.nets import parse_binary_net
 from c2conv.netdef.net import Net

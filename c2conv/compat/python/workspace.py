@@ -15,12 +15,13 @@ import numpy as np
 
 from c2conv.compat import missing_from
 from c2conv.compat.building.operators import operator_types
+from c2conv.compat.execution.devices import gpu_count
 from c2conv.compat.execution.shapes import infer_blobs
 from c2conv.compat.execution.state import RunError, Store, as_runtime_errors
 from c2conv.compat.execution.workspaces import Workspace, net_of, plan_of, proto_of
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import scope, utils
-from c2conv.errors import EngineError, InputError
+from c2conv.errors import InputError
 from c2conv.formats.blob_protos import decode_blob, encode_blob
 from c2conv.netdef.blobs import DATA_TYPES, Array, Quantized, dtype_of
 from c2conv.netdef.schema import DeviceOption, OperatorDef, TensorProto
@@ -31,7 +32,10 @@ C = sys.modules[__name__]
 """Scripts reach Workspace and a few functions through Caffe2's extension module."""
 
 GpuDeviceType = caffe2_pb2.CUDA
-has_hip_support = False
+has_hip_support = use_rocm = use_trt = is_asan = False
+has_fbgemm = True
+"""Scripts ask this before they use the quantized engines."""
+use_mkldnn = has_mkldnn = False
 Int8Tensor = namedtuple("Int8Tensor", ["data", "scale", "zero_point"])
 
 _workspaces = {"default": Workspace.current}
@@ -44,16 +48,7 @@ def __getattr__(name: str) -> object:
     )
 
 
-def NumCudaDevices() -> int:
-    from c2conv.backend.engines.cuda import gpu_names
-
-    try:
-        return len(gpu_names())
-    except EngineError:
-        return 0
-
-
-NumGpuDevices = NumCudaDevices
+NumCudaDevices = NumGpuDevices = gpu_count
 
 
 def GlobalInit(args: Sequence[str]) -> None:
@@ -72,7 +67,8 @@ def CurrentWorkspace() -> str:
     return next(name for name, each in _workspaces.items() if each is Workspace.current)
 
 
-def SwitchWorkspace(name: str, create_if_missing: bool = False) -> None:
+def SwitchWorkspace(name: str | bytes, create_if_missing: bool = False) -> None:
+    name = StringifyBlobName(name)
     if name not in _workspaces and not create_if_missing:
         raise RunError(f"there is no workspace {name!r}. Pass create_if_missing=True")
     Workspace.current = _workspaces.setdefault(name, Workspace())
