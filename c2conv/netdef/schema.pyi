@@ -265,6 +265,60 @@ class BlobProto(_message.Message):
     content_chunk_id: int
     def __init__(self, name: _Optional[str] = ..., type: _Optional[str] = ..., tensor: _Optional[_Union[TensorProto, _Mapping]] = ..., content: _Optional[bytes] = ..., qtensor: _Optional[_Union[QTensorProto, _Mapping]] = ..., content_num_chunks: _Optional[int] = ..., content_chunk_id: _Optional[int] = ...) -> None: ...
 
+class BlobSerializationOptions(_message.Message):
+    __slots__ = ("blob_name_regex", "chunk_size", "float_format")
+    class FloatFormat(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        FLOAT_DEFAULT: _ClassVar[BlobSerializationOptions.FloatFormat]
+        FLOAT_PROTOBUF: _ClassVar[BlobSerializationOptions.FloatFormat]
+        FLOAT_BFLOAT16: _ClassVar[BlobSerializationOptions.FloatFormat]
+    FLOAT_DEFAULT: BlobSerializationOptions.FloatFormat
+    FLOAT_PROTOBUF: BlobSerializationOptions.FloatFormat
+    FLOAT_BFLOAT16: BlobSerializationOptions.FloatFormat
+    BLOB_NAME_REGEX_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_SIZE_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    blob_name_regex: str
+    chunk_size: int
+    float_format: BlobSerializationOptions.FloatFormat
+    def __init__(self, blob_name_regex: _Optional[str] = ..., chunk_size: _Optional[int] = ..., float_format: _Optional[_Union[BlobSerializationOptions.FloatFormat, str]] = ...) -> None: ...
+
+class SerializationOptions(_message.Message):
+    __slots__ = ("options",)
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    options: _containers.RepeatedCompositeFieldContainer[BlobSerializationOptions]
+    def __init__(self, options: _Optional[_Iterable[_Union[BlobSerializationOptions, _Mapping]]] = ...) -> None: ...
+
+class DBReaderProto(_message.Message):
+    __slots__ = ("name", "source", "db_type", "key")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DB_TYPE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    source: str
+    db_type: str
+    key: bytes
+    def __init__(self, name: _Optional[str] = ..., source: _Optional[str] = ..., db_type: _Optional[str] = ..., key: _Optional[bytes] = ...) -> None: ...
+
+class CaffeDatum(_message.Message):
+    __slots__ = ("channels", "height", "width", "data", "label", "float_data", "encoded")
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_DATA_FIELD_NUMBER: _ClassVar[int]
+    ENCODED_FIELD_NUMBER: _ClassVar[int]
+    channels: int
+    height: int
+    width: int
+    data: bytes
+    label: int
+    float_data: _containers.RepeatedScalarFieldContainer[float]
+    encoded: bool
+    def __init__(self, channels: _Optional[int] = ..., height: _Optional[int] = ..., width: _Optional[int] = ..., data: _Optional[bytes] = ..., label: _Optional[int] = ..., float_data: _Optional[_Iterable[float]] = ..., encoded: _Optional[bool] = ...) -> None: ...
+
 class PlanDef(_message.Message):
     __slots__ = ("name", "network", "execution_step")
     NAME_FIELD_NUMBER: _ClassVar[int]
