@@ -1,5 +1,6 @@
 from tests.support.recipes import Recipe, f32, floats, i64, native, op
 
+WARMUPS = {"constant_warmup_num_iter": 2, "linear_warmup_num_iter": 2}
 POLICIES = {
     "fixed": {},
     "step": {"stepsize": 3, "gamma": 0.5},
@@ -21,6 +22,9 @@ POLICIES = {
     },
     "cyclical": {"max_lr": 0.9, "stepsize": 2, "decay": 0.5},
     "cosine": {"min_lr": 0.1, "max_lr": 0.9, "period": 2, "t_mult": 2.0},
+    "constantThenLinearWarmup": WARMUPS,
+    "compositeCosine": {**WARMUPS, "cosine_period": 3},
+    "compositeCyclical": {**WARMUPS, "cyclical_step_size": 2, "cyclical_max_lr": 0.9},
     "composite": {
         "sub_policy_num_iters": [3, 2],
         "sub_policy_0_policy": "fixed",
@@ -51,3 +55,4 @@ def cases():
             op("LearningRate", t, f"r{t}", base_lr=-0.5, policy=policy, **arguments) for t in counts
         ]
         yield Recipe(policy, ops, counts, [f"r{t}" for t in counts], refused=["export"])
+    yield native("LearningRate", i64([40]), base_lr=1.0, policy="cosine")

@@ -56,3 +56,31 @@ def cases():
     yield native("EnsureClipped", w(), min=0.0)
     yield native("EnsureClipped", w(), rows, g(), outputs=["x0"], max=0.0)
     yield native("EnsureClipped", f32([float("inf"), -1, 1]), outputs=["x0"], min=0.0)
+    for time in (1, 9):
+        state = w(), w(), h(), rows, g(), lr, i64([time])
+        yield native("SparseAdam", *state, outputs=[*three, "a"], enableRAdam=1, beta2=0.9)
+    seen = i64([0, 1, 2, 3])
+    state = w(), w(), h(), seen, rows, g(), lr, step
+    yield native("SmartDecaySparseAdam", *state, outputs=[*three, "x3"])
+    for halflife in (-1, 2):
+        state = seen * 2, counts, rows, step
+        yield native("RowWiseCounter", *state, outputs=two, counter_halflife=halflife)
+    yield from fused(lr)
+    for time, nesterov in ((1, 0), (2, 1), (7, 0)):
+        state = w(), w(), f32([0.1]), f32([0.5]), floats(3), w() / 9, h(), positive(5)
+        how = {"curv_win_width": 3, "beta": 0.8, "nesterov": nesterov, "rtol": 1e-3}
+        outputs = [f"x{index}" for index in range(8)]
+        yield native("YellowFin", *state, w(), i64([time]), outputs=outputs, **how)
+
+
+def fused(lr):
+    """Caffe2's CPU kernels give each segment the weights of the first, so these repeat."""
+    lookup = i32([2, 0, 2, 1]), floats(3, 9), lr, i32([2, 0, 2])
+    for rows in ("", "RowWise"):
+        for kind in ("Sum", "Mean", "WeightedSum"):
+            for approximate in ("", "Approx"):
+                name = f"{rows}SparseAdagradFusedWithSparseLengths{kind}Gradient{approximate}"
+                weights = [f32([0.5, -2, 0.5, -2])] * (kind == "WeightedSum")
+                state = floats(4, 9), positive(4) if rows else positive(4, 9), *weights, *lookup
+                outputs = ["x0", "x1", *["dweights"] * len(weights)]
+                yield native(name, *state, outputs=outputs, weight_decay=0.1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class _Policy:
         if (value := self.number(name)) <= 0:
             raise InvalidError(f"argument {self.prefix + name!r} must be positive")
         return value
+
+    def part(self, prefix: str) -> _Policy:
+        return _Policy(self.op, self.prefix + prefix)
 
     def factor(self, time: int) -> float:
         name = self.op.get_str(f"{self.prefix}policy")
@@ -66,9 +70,9 @@ def _pieces(policy: _Policy, time: int) -> float:
     return policy.number(f"m{piece}", 0.5)
 
 
-def _cyclical(policy: _Policy, time: int) -> float:
-    cycle, place = divmod(time / policy.positive("stepsize"), 2)
-    height = abs(policy.number("max_lr", 0.005) / policy.op.get_float("base_lr")) - 1
+def _cyclical(policy: _Policy, time: float, stepsize: float, most: float) -> float:
+    cycle, place = divmod(time / stepsize, 2)
+    height = abs(policy.number("max_lr", most) / policy.op.get_float("base_lr")) - 1
     return 1 + height * (1 - abs(place - 1)) * policy.number("decay", 1) ** cycle
 
 
@@ -90,25 +94,44 @@ def _cosine(policy: _Policy, time: float) -> float:
         cycle = math.floor(math.log(1 - time / period * (1 - growth)) / math.log(growth))
         time -= (1 - growth**cycle) / (1 - growth) * period
         period *= growth**cycle
-    low, high = policy.number("min_lr", 0.01), policy.number("max_lr", 0.5)
+    low, high = policy.number("min_lr", 0.1), policy.number("max_lr", 0.5)
     height = (high - low) * (1 + math.cos(math.pi * time / period)) / 2
     return (low + height) * policy.number("lr_shrink", 0.99) ** cycle
+
+
+def _after_warmups(policy: _Policy, time: float, then: Callable[[float], float]) -> float:
+    """Stay at a low rate, rise to the full one, and follow `then`, whose time starts there."""
+    start = policy.number("start_warmup_multiplier", 0.1)
+    time -= policy.number("constant_warmup_num_iter", 1e7)
+    rise = policy.number("linear_warmup_num_iter", 1e7)
+    if time >= rise:
+        return then(time - rise)
+    return start if time < 0 else start + (1 - start) * time / rise
+
+
+def _warm_cyclical(policy: _Policy, time: int) -> float:
+    part = policy.part("cyclical_")
+    stepsize = part.number("step_size", 1e6)
+    return _after_warmups(policy, time, partial(_cyclical, part, stepsize=stepsize, most=0.05))
 
 
 def _composite(policy: _Policy, time: int) -> float:
     if not (lengths := policy.op.get_ints("sub_policy_num_iters")) or policy.prefix:
         raise InvalidError("a composite policy needs 'sub_policy_num_iters', and cannot nest")
     index = min(int(np.searchsorted(np.cumsum(lengths), time)), len(lengths) - 1)
-    part = _Policy(policy.op, f"sub_policy_{index}_")
+    part = policy.part(f"sub_policy_{index}_")
     return part.factor(time) * part.number("lr_scale", 1)
 
 
 _POLICIES: dict[str, Callable[[_Policy, int], float]] = {
     "alter": _alternate,
     "composite": _composite,
+    "compositeCosine": lambda p, t: _after_warmups(p, t, partial(_cosine, p.part("cosine_"))),
+    "compositeCyclical": _warm_cyclical,
+    "constantThenLinearWarmup": lambda p, t: _after_warmups(p, t, lambda _: 1),
     "constantWarmup": lambda p, t: p.number("multiplier", 0.5) if t < p.number("num_iter") else 1,
     "cosine": _cosine,
-    "cyclical": _cyclical,
+    "cyclical": lambda p, t: _cyclical(p, t, p.positive("stepsize"), 0.005),
     "exp": lambda p, t: p.positive("gamma") ** t,
     "fixed": lambda p, t: 1,
     "gate": lambda p, t: p.number(f"multiplier_{1 + (t >= p.number('num_iter'))}", 1),
@@ -122,7 +145,7 @@ _POLICIES: dict[str, Callable[[_Policy, int], float]] = {
 }
 
 
-@kernel("LearningRate", limits="no policy that combines warm-ups")
+@kernel("LearningRate")
 def learning_rate(ctx: Context, op: Op, count: Array) -> Array:
     check_dtype(count, (INT64,), "the iteration count")
     for name in op.unread:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from c2conv.errors import InvalidError, UnsupportedError
+from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import Array
 from c2conv.netdef.net import Op
 from c2conv.ops.core import dims
@@ -30,11 +30,11 @@ def _dense(rule: Rule, param: Array, *others: Array) -> list[Array]:
 
 
 def _sparse(
-    ctx: Context, rule: Rule, tables: Sequence[Array], indices: Array, grad: Array
+    ctx: Context, rule: Rule, tables: Sequence[Array], indices: Array, grad: Array, *more: Array
 ) -> list[Array]:
     """Update the rows of a parameter and its state. A row that is listed again is updated again.
 
-    Results of the rule beyond those have a row for each index.
+    The rule's further arguments `more`, and its further result, have a row for each index.
     """
     indices = indices.ravel()
     for table in tables:
@@ -48,7 +48,7 @@ def _sparse(
     rounds = np.split(order[np.argsort(repeats, kind="stable")], np.bincount(repeats).cumsum())
     for items in rounds[:-1] or rounds:
         rows = indices[items]
-        results = rule(*(table[rows] for table in tables), grad[items])
+        results = rule(*(table[rows] for table in tables), *(a[items] for a in (grad, *more)))
         for table, result in zip(tables, results):
             table[rows] = result
         if len(results) > len(tables):
@@ -128,18 +128,68 @@ def sparse_adagrad(
     lr: Array,
     counts: Array | None = None,
 ) -> list[Array]:
-    halflife = op.get_int("counter_halflife", -1)
+    """The last result holds each listed row as it was just before its update."""
+    halflife, weight_decay = op.get_int("counter_halflife", -1), op.get_float("weight_decay", 0)
+
+    def rule(rows: Array, history: Array, grad: Array, counts: Array | None = None) -> list[Array]:
+        if counts is not None:  # rows that are seldom updated decay by more
+            more = _as_column(np.where(counts > 0, halflife / counts, 1) - 1, rows)
+            grad = grad + weight_decay * more.astype(rows.dtype) * rows
+        return [*_adagrad(op, lr, rows, history, grad)[:2], rows]
+
     if counts is None or halflife <= 0:
-        return _sparse(ctx, partial(_adagrad, op, lr), [param, history], indices, grad)
+        return _sparse(ctx, rule, [param, history], indices, grad)
+    ragged.check_indices(indices, len(counts))
+    return _sparse(ctx, rule, [param, history], indices, grad, counts[indices.ravel()])
 
-    def rule(rows: Array, history: Array, counts: Array, grad: Array) -> list[Array]:
-        """Rows that are seldom updated decay by more."""
-        more = _as_column(np.where(counts > 0, halflife / counts, 1) - 1, rows).astype(rows.dtype)
-        return _adagrad(
-            op, lr, rows, history, grad + op.get_float("weight_decay", 0) * more * rows
-        )[:2]
 
-    return _sparse(ctx, rule, [param, history, counts], indices, grad)
+def _fused_with(*reductions: str) -> list[str]:
+    return [
+        f"{rows}SparseAdagradFusedWithSparseLengths{reduction}Gradient{approximate}"
+        for rows in ("", "RowWise")
+        for reduction in reductions
+        for approximate in ("", "Approx")
+    ]
+
+
+@kernel(*_fused_with("Sum", "Mean"), mutates=True)
+def fused_adagrad(ctx: Context, op: Op, *inputs: Array) -> list[Array]:
+    """Update an embedding table from the gradient of the sums or means that were looked up."""
+    param, history, indices, dy, lr, lengths, *counts = inputs
+    owners = ragged.segment_ids(lengths.reshape(len(dy)), indices.size)
+    if "Mean" in op.type:
+        dy = dy / _as_column(np.maximum(lengths, 1), dy).astype(dy.dtype)
+    return sparse_adagrad(ctx, op, param, history, indices, dy[owners], lr, *counts)
+
+
+@kernel(*_fused_with("WeightedSum"), mutates=True)
+def fused_weighted_adagrad(ctx: Context, op: Op, *inputs: Array) -> list[Array]:
+    """Each row has its own weight, as on Caffe2's GPU. Its CPU reuses the first segment's."""
+    param, history, weights, indices, dy, lr, lengths, *counts = inputs
+    ragged.check_indices(indices, len(param))
+    dy = dy[ragged.segment_ids(lengths.reshape(len(dy)), indices.size)]
+    rows, grad = param[indices], dy * _as_column(weights, dy)
+    param, history, latest = sparse_adagrad(ctx, op, param, history, indices, grad, lr, *counts)
+    if op.type.endswith("Approx"):  # a row that is listed again has been updated by then
+        rows = latest
+    return [param, history, as_matrix(dy * rows).sum(1)]
+
+
+@kernel("RowWiseCounter", mutates=True)
+def count_rows(
+    ctx: Context, op: Op, last_seen: Array, counts: Array, indices: Array, count: Array
+) -> list[Array]:
+    """Count how often each row is used. Earlier uses fade, by half in `counter_halflife` steps."""
+    halflife, time = op.get_int("counter_halflife", -1), count.item()
+    if halflife <= 0:
+        return [ctx.writable(last_seen), ctx.writable(counts)]
+
+    def rule(last_seen: Array, counts: Array, _: Array) -> list[Array]:
+        now = np.maximum(last_seen, time)
+        return [now, 1 + counts * 0.5 ** ((now - last_seen) / halflife)]
+
+    unused = np.empty((indices.size, *counts.shape[1:]))
+    return _sparse(ctx, rule, [last_seen, counts], indices, unused)
 
 
 def _betas(op: Op) -> tuple[float, float]:
@@ -149,12 +199,18 @@ def _betas(op: Op) -> tuple[float, float]:
 def _adam(
     op: Op, lr: Array, count: Array, param: Array, mean: Array, squares: Array, grad: Array
 ) -> list[Array]:
-    if op.get_bool("enableRAdam"):
-        raise UnsupportedError("enableRAdam=1 is not supported")
     (first, second), time = _betas(op), count.item() + 1
     mean = first * mean + (1 - first) * grad
     squares = second * squares + (1 - second) * _squares(op, grad, squares)
     step = (1 - second**time) ** 0.5 / (1 - first**time) * mean / _root(op, squares, param)
+    if op.type == "SparseAdam" and op.get_bool("enableRAdam"):
+        # Rectified Adam uses plain momentum until `squares` averages enough gradients.
+        most = 2 / (1 - second) - 1
+        length = most - 2 * time * second**time / (1 - second**time)
+        if length < 5:
+            step = mean / (1 - first**time)
+        else:
+            step *= ((length - 4) * (length - 2) * most / ((most - 4) * (most - 2) * length)) ** 0.5
     return [param + lr.item() * step, mean, squares, step]
 
 
@@ -172,10 +228,27 @@ def adam(
     return _dense(partial(_adam, op, lr, count), param, mean, squares, grad)
 
 
-@kernel("SparseAdam", "RowWiseSparseAdam", mutates=True, limits="no enableRAdam")
+@kernel("SparseAdam", "RowWiseSparseAdam", mutates=True)
 def sparse_adam(ctx: Context, op: Op, *inputs: Array) -> list[Array]:
     param, mean, squares, indices, grad, lr, count = inputs
     return _sparse(ctx, partial(_adam, op, lr, count), [param, mean, squares], indices, grad)
+
+
+@kernel("SmartDecaySparseAdam", mutates=True)
+def smart_decay_adam(ctx: Context, op: Op, *inputs: Array) -> list[Array]:
+    """Adam in which a row first makes up for the steps since its last use."""
+    *tables, indices, grad, lr, count = inputs
+    (first, second), time = _betas(op), count.item() + 1
+
+    def rule(param: Array, mean: Array, squares: Array, seen: Array, grad: Array) -> list[Array]:
+        gap = _as_column(time - seen, param).astype(param.dtype)
+        missed = np.where(gap > 1, mean * (first - first**gap) / (1 - first), 0)
+        mean = first**gap * mean + (1 - first) * grad
+        squares = second**gap * squares + (1 - second) * grad * grad
+        step = (mean + missed) / _root(op, squares, param)
+        return [param + lr.item() * step, mean, squares, np.full_like(seen, time)]
+
+    return _sparse(ctx, rule, tables, indices, grad)
 
 
 @kernel("DecayAdagrad")
