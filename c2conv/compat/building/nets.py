@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -29,6 +30,8 @@ from c2conv.netdef.net import Net as NetView
 from c2conv.netdef.schema import DeviceOption, NetDef, OperatorDef
 
 _net_names = Namer()
+NAME_PREFIX: ContextVar[str] = ContextVar("name_prefix", default="")
+"""The name of the current NetBuilder, with which the names of new nets start."""
 
 
 class Net(NetRecords):
@@ -39,7 +42,8 @@ class Net(NetRecords):
             self._net = NetDef(name=name_or_proto)
         else:
             self._net = name_or_proto if inplace else copy.deepcopy(name_or_proto)
-        self._net.name = _net_names.fresh(self._net.name)
+        self._net.name = _net_names.fresh("/".join(filter(None, [NAME_PREFIX.get(), self.Name()])))
+        self._attributes: list[tuple[str, Any]] = []
         self._defined: set[str] | None = None
         self._next_number = 0
         self._reserved: set[str] = set()
@@ -110,6 +114,18 @@ class Net(NetRecords):
 
     def AddScopedExternalOutputs(self, *outputs: object) -> None:
         self.AddExternalOutputs(*map(ScopedName, outputs))
+
+    def add_attribute(self, name: str, obj: Any) -> None:
+        """Attach any Python object to the net. That is how tasks find their setup code."""
+        self._attributes.append((name, obj))
+
+    def get_attributes(self, name: str) -> list[Any]:
+        return [obj for key, obj in self._attributes if key == name]
+
+    def LogInfo(self, *msg_or_blobs: Any) -> None:
+        """Print texts and blobs when the net runs."""
+        for item in msg_or_blobs:
+            self.Print(item if isinstance(item, BlobReference) else self.Const(str(item)), [])
 
     def AddArgument(self, arg_name: str, arg_value: Any) -> None:
         self._net.arg.append(utils.MakeArgument(arg_name, arg_value))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from c2conv.compat.building.nets import Net
@@ -23,6 +23,10 @@ def _add_nets(known: dict[str, Any], nets: Iterable[Any]) -> list[Any]:
     return new
 
 
+def _attributes_of(nets: Iterable[Any], name: str) -> list[Any]:
+    return [obj for net in nets if isinstance(net, Net) for obj in net.get_attributes(name)]
+
+
 class ExecutionStep:
     """Nets that run in turn, or substeps that run in turn or side by side."""
 
@@ -33,6 +37,33 @@ class ExecutionStep:
         self._is_used = False
         for net in [nets] if isinstance(nets, Net) else nets or ():
             self.AddNet(net)
+
+    @classmethod
+    def create_from_proto(
+        cls,
+        step_proto: schema.ExecutionStep,
+        net_obj_dict: dict[str, Net],
+        net_proto_dict: Mapping[str, schema.NetDef],
+    ) -> ExecutionStep:
+        """Rebuild a step. `net_obj_dict` collects the new nets, under their old names."""
+
+        def net_named(name: str) -> Net:
+            if name not in net_obj_dict:
+                if name not in net_proto_dict:
+                    raise AssertionError(f"the step {step_proto.name!r} lacks its net {name!r}")
+                net_obj_dict[name] = Net(net_proto_dict[name])
+            return net_obj_dict[name]
+
+        step = cls(step_proto.name)
+        step._step.CopyFrom(step_proto)
+        del step._step.network[:], step._step.substep[:]
+        for name in step_proto.network:
+            step.AddNet(net_named(name))
+        for substep in step_proto.substep:
+            step.AddSubstep(cls.create_from_proto(substep, net_obj_dict, net_proto_dict))
+        if step_proto.report_net:
+            step.SetReportNet(net_named(step_proto.report_net), step_proto.report_interval)
+        return step
 
     def __str__(self) -> str:
         return self._step.name
@@ -61,6 +92,9 @@ class ExecutionStep:
     def Nets(self) -> list[Any]:
         """Return the nets of this step and of its substeps."""
         return list(self._nets.values())
+
+    def get_all_attributes(self, name: str) -> list[Any]:
+        return _attributes_of(self.Nets(), name)
 
     def Substeps(self) -> list[ExecutionStep]:
         return self._substeps
@@ -116,6 +150,14 @@ class Plan:
         if isinstance(name_or_step, ExecutionStep):
             self.AddStep(name_or_step)
 
+    @classmethod
+    def create_from_proto(cls, plan_proto: schema.PlanDef) -> Plan:
+        plan, protos = cls(plan_proto.name), {net.name: net for net in plan_proto.network}
+        nets: dict[str, Net] = {}
+        for step in plan_proto.execution_step:
+            plan.AddStep(ExecutionStep.create_from_proto(step, nets, protos))
+        return plan
+
     def __str__(self) -> str:
         return self._plan.name
 
@@ -124,6 +166,9 @@ class Plan:
 
     def Nets(self) -> list[Any]:
         return list(self._nets.values())
+
+    def get_all_attributes(self, name: str) -> list[Any]:
+        return _attributes_of(self.Nets(), name)
 
     def Steps(self) -> list[ExecutionStep]:
         return self._steps
@@ -170,6 +215,8 @@ def execution_step(
     parts = steps_or_nets if isinstance(steps_or_nets, list | tuple) else [steps_or_nets]
     has_only_nets = all(isinstance(part, Net) for part in parts)
     for part in parts:
+        if not (isinstance(part, Net | ExecutionStep | list | tuple) or hasattr(part, "as_step")):
+            raise ValueError(f"a step holds nets or steps, not {type(part).__name__}")
         if has_only_nets:
             step.AddNet(part)
         else:
@@ -180,6 +227,8 @@ def execution_step(
 def to_execution_step(step_or_nets: Any, default_name: str | None = None) -> ExecutionStep:
     if isinstance(step_or_nets, ExecutionStep):
         return step_or_nets
+    if hasattr(step_or_nets, "as_step"):  # a NetBuilder or a TaskGroup
+        return step_or_nets.as_step(default_name)
     return execution_step(default_name or "step", step_or_nets)
 
 

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from c2conv.compat.execution.children import ChildStore
 from c2conv.compat.execution.nets import CreatedNet
 from c2conv.compat.execution.state import Store
 from c2conv.errors import ModelError
 from c2conv.netdef.blobs import BOOL
 from c2conv.netdef.schema import ExecutionStep
-
-
-def nets_of(step: ExecutionStep) -> Iterator[str]:
-    yield from step.network
-    for substep in step.substep:
-        yield from nets_of(substep)
-    if step.report_net:
-        yield step.report_net
 
 
 def check_step(step: ExecutionStep) -> None:
@@ -31,7 +25,6 @@ def check_step(step: ExecutionStep) -> None:
         "has both num_iter and should_stop_blob": step.should_stop_blob
         and step.HasField("num_iter"),
         "uses criteria_network, which is not supported": step.criteria_network,
-        "uses create_workspace, which is not supported": step.create_workspace,
     }
     if problem := next((text for text, holds in problems.items() if holds), None):
         raise ModelError(f"the step {step.name!r} {problem}")
@@ -39,19 +32,30 @@ def check_step(step: ExecutionStep) -> None:
         check_step(substep)
 
 
-class PlanRun:
-    """One run of a step. The first failure stops all threads, even those waiting on a queue."""
+@dataclass(frozen=True)
+class _Scope:
+    """The workspace in which a step runs, and the nets that the plan has created in it."""
 
-    def __init__(self, nets: Mapping[str, CreatedNet], store: Store) -> None:
-        self._nets = nets
-        self._store = store
+    store: Store
+    nets: dict[str, CreatedNet] = field(default_factory=dict)
+
+
+class PlanRun:
+    """One run of a plan. The first failure stops all threads, even those waiting on a queue."""
+
+    def __init__(self, create_net: Callable[[str, Store], CreatedNet]) -> None:
+        self._create_net = create_net
         self._stop = threading.Event()
         self._failures: list[BaseException] = []
 
-    def run(self, step: ExecutionStep) -> None:
-        self._catch_failure(partial(self._run_step, step))
-        if self._failures:
-            raise self._failures[0]
+    def run(self, steps: Iterable[ExecutionStep], store: Store) -> None:
+        scope = _Scope(store)
+        for step in steps:
+            if not step.create_workspace:
+                self._create_nets(step, scope)
+            self._catch_failure(partial(self._run_step, step, scope))
+            if self._failures:
+                raise self._failures[0]
 
     def _catch_failure(self, work: Callable[[], object]) -> None:
         try:
@@ -60,40 +64,46 @@ class PlanRun:
             self._failures.append(error)
             self._stop.set()
 
-    def _run_step(self, step: ExecutionStep) -> None:
-        reports = [
-            (s.run_every_ms / 1000, partial(self._run_step, s))
-            for s in step.substep
-            if s.run_every_ms
-        ]
-        if step.report_net:
-            reports.append((step.report_interval, partial(self._run_net, step.report_net)))
-        parts = [partial(self._run_net, name) for name in step.network]
-        parts += [partial(self._run_step, s) for s in step.substep if not s.run_every_ms]
+    def _create_nets(self, step: ExecutionStep, scope: _Scope) -> None:
+        """Create a step's nets before it runs, but for those of substeps with their own workspace.
+
+        The nets' outputs then exist, so such a substep shares them and does not make its own.
+        """
+        for name in [*step.network, *filter(None, [step.report_net])]:
+            if name not in scope.nets:
+                scope.nets[name] = self._create_net(name, scope.store)
+                scope.nets[name].declare_outputs()
+        for substep in step.substep:
+            if not substep.create_workspace:
+                self._create_nets(substep, scope)
+
+    def _run_step(self, step: ExecutionStep, scope: _Scope) -> None:
+        if step.create_workspace:
+            scope = _Scope(ChildStore(scope.store))
+            self._create_nets(step, scope)
+        parts: list[Callable[[], None]] = []
+        reports: list[tuple[float, Callable[[], None]]] = []
+        for name in step.network:
+            parts.append(partial(scope.nets[name].run, self._stop))
+        for substep in step.substep:
+            run = partial(self._run_step, substep, scope)
+            if substep.run_every_ms:
+                reports.append((substep.run_every_ms / 1000, run))
+            else:
+                parts.append(run)
+        if name := step.report_net:
+            reports.append((step.report_interval, partial(scope.nets[name].run, self._stop)))
         instances = max(step.num_concurrent_instances, 1)
         if step.substep and (step.concurrent_substeps or instances > 1):
             parts = [partial(self._run_concurrently, parts * instances)]
         with self._reporting(reports):
-            for _ in _iterations(step):
+            for _ in _iterations(step) if parts else ():
                 for part in parts:
                     if self._stop.is_set():
                         return
                     part()
-                    if step.should_stop_blob and self._is_true(step.should_stop_blob):
+                    if step.should_stop_blob and _is_true(scope.store, step.should_stop_blob):
                         return
-                if not parts:
-                    return
-
-    def _run_net(self, name: str) -> None:
-        self._nets[name].run(self._stop)
-
-    def _is_true(self, name: str) -> bool:
-        if name in self._store.blobs and self._store.blobs[name] is None:
-            return False
-        flag = self._store.read(name)
-        if not isinstance(flag, np.ndarray) or flag.dtype != BOOL or flag.size != 1:
-            raise ModelError(f"the should_stop_blob {name!r} must hold one bool")
-        return bool(flag.item())
 
     def _start_thread(self, work: Callable[[], object]) -> threading.Thread:
         thread = threading.Thread(target=self._catch_failure, args=(work,), daemon=True)
@@ -127,3 +137,12 @@ def _iterations(step: ExecutionStep) -> Iterable[int]:
     if step.should_stop_blob:
         return range(1) if step.only_once else itertools.count()
     return range(step.num_iter if step.HasField("num_iter") else 1)
+
+
+def _is_true(store: Store, name: str) -> bool:
+    if store.blobs.get(name, True) is None:  # a later net of the step writes it
+        return False
+    flag = store.read(name)
+    if not isinstance(flag, np.ndarray) or flag.dtype != BOOL or flag.size != 1:
+        raise ModelError(f"the should_stop_blob {name!r} must hold one bool")
+    return bool(flag.item())

@@ -7,7 +7,7 @@ in place, which is allowed only for blobs that are not in `Store.shared`.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -45,7 +45,7 @@ class Store:
 
     def __init__(self, root: str = ".") -> None:
         self.root = root
-        self.blobs: dict[str, Blob] = {}
+        self.blobs: MutableMapping[str, Blob] = {}
         self.shared: set[str] = set()
         """The blobs whose arrays may be in use elsewhere, and so must not be changed in place."""
         self.updating = threading.RLock()

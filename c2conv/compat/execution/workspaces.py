@@ -10,9 +10,10 @@ from typing import Any, ClassVar
 
 from google.protobuf.message import DecodeError
 
+from c2conv.compat.execution.children import ChildStore
 from c2conv.compat.execution.devices import gpu_of
 from c2conv.compat.execution.nets import CreatedNet
-from c2conv.compat.execution.plans import PlanRun, check_step, nets_of
+from c2conv.compat.execution.plans import PlanRun, check_step
 from c2conv.compat.execution.state import Store, as_runtime_errors
 from c2conv.errors import ModelError
 from c2conv.formats.nets import parse_binary_net
@@ -80,8 +81,9 @@ class _Handles(Mapping[str, BlobHandle]):
 class Workspace:
     current: ClassVar[Workspace]
 
-    def __init__(self, *, store: Store | None = None) -> None:
-        self.store = store or Store()
+    def __init__(self, parent: Workspace | None = None, *, store: Store | None = None) -> None:
+        """A child shares the blobs that its `parent` has, and keeps new ones to itself."""
+        self.store: Store = ChildStore(parent.store) if parent else store or Store()
         self.blobs = _Handles(self.store)
         self.nets: dict[str, CreatedNet] = {}
 
@@ -136,12 +138,15 @@ class Workspace:
         protos = {net.name: net for net in plan.network}
         for step in plan.execution_step:
             check_step(step)
-        for step in plan.execution_step:
-            for name in dict.fromkeys(nets_of(step)):
-                if name in protos:
-                    self.nets[name] = CreatedNet(net_of(protos.pop(name)), self.store)
-                self.net(name).declare_outputs()
-            PlanRun(self.nets, self.store).run(step)
+
+        def create(name: str, store: Store) -> CreatedNet:
+            if store is not self.store:
+                return CreatedNet(net_of(protos.get(name) or self.net(name).net), store)
+            if name in protos:
+                self.nets[name] = CreatedNet(net_of(protos[name]), store)
+            return self.net(name)
+
+        PlanRun(create).run(plan.execution_step, self.store)
 
     @as_runtime_errors()
     def benchmark(self, name: str, warmups: int, runs: int, by_operator: bool) -> list[float]:
