@@ -11,9 +11,13 @@ from c2conv.compat.building.operators import as_list, require_operator
 from c2conv.compat.python import core, scope
 from c2conv.compat.python.modeling.initializers import Initializer
 from c2conv.compat.python.modeling.parameter_info import ParameterInfo, ParameterTags
+from c2conv.compat.python.modeling.parameter_sharing import parameter_sharing_context
+from c2conv.compat.python.optimizer_context import DEFAULT_OPTIM, OptimizerContext
 from c2conv.netdef.dataflow import free_blobs
 from c2conv.netdef.net import Net as NetView
 from c2conv.netdef.schema import DeviceOption, NetDef
+
+_INIT_MARK = "/param_init_net"
 
 __getattr__ = missing_from(__name__)
 
@@ -46,7 +50,8 @@ class ModelHelper:
         self.gradient_ops_added = False
         self.arg_scope = {"order": "NCHW", "use_cudnn": True, "cudnn_exhaustive_search": False}
         self.arg_scope.update(arg_scope or {})
-        self._shapes: dict[str, list[int]] = {}
+        self._parameters_info: dict[str, ParameterInfo] = shared._parameters_info if shared else {}
+        self._devices: list[int] = []
 
     def __getattr__(self, op_type: str) -> Any:
         require_operator(op_type)
@@ -68,18 +73,34 @@ class ModelHelper:
     def create_param(
         self, param_name: Any, shape: Sequence[int], initializer: Initializer, tags: Any = None
     ) -> core.BlobReference:
-        """A name that was created before gives the same parameter again."""
+        """Create a parameter. A name that was created before gives the same parameter again."""
         is_scoped = isinstance(param_name, core.BlobReference)
-        name = str(param_name) if is_scoped else core.ScopedName(param_name)
-        param = core.BlobReference(name, self.param_init_net)
-        if name not in self._shapes:
-            self._shapes[name] = list(shape)
-            self.AddParameter(initializer.create_param(param, self.param_init_net, shape), tags)
-        elif self._shapes[name] != list(shape):
-            raise AssertionError(
-                f"the parameter {name!r} has the shape {self._shapes[name]} already"
-            )
-        return param
+        name = (
+            str(param_name)
+            if is_scoped
+            else parameter_sharing_context.get_parameter_name(param_name)
+        )
+        if info := self._parameters_info.get(name):
+            if info.shape is not None and list(info.shape) != list(shape):
+                raise AssertionError(f"the parameter {name!r} has the shape {info.shape} already")
+            return info.blob
+        info = initializer.create_param(
+            param_name=core.BlobReference(name), init_net=self.param_init_net, shape=shape
+        )
+        chosen = OptimizerContext.current()
+        for tag in filter(chosen.has, [DEFAULT_OPTIM, *as_list(tags)]):
+            info.optimizer = chosen.get(tag)
+        self._parameters_info[name] = info
+        self.AddParameter(info.blob, tags)
+        return info.blob
+
+    def get_param_info(self, param: Any) -> ParameterInfo | None:
+        return self._parameters_info.get(str(param))
+
+    def GetDevices(self) -> list[int]:
+        if not self._devices:
+            raise AssertionError("the model has no devices. data_parallel_model gives it some")
+        return self._devices
 
     def AddParameter(self, param: Any, tags: Any = None) -> None:
         tags = as_list(tags)
@@ -111,20 +132,45 @@ class ModelHelper:
         self.grad_map = self.net.AddGradientOperators(*args, **kwargs)
         self.gradient_ops_added = True
         self.param_to_grad = self.get_param_to_grad(self.params)
+        self._infos_with(self.param_to_grad)
         return self.grad_map
 
+    def _infos_with(self, gradients: Mapping[Any, Any]) -> list[ParameterInfo]:
+        """Note each parameter's gradient in its info. One that `AddParameter` added has none yet."""
+        for param, grad in gradients.items():
+            self._parameters_info.setdefault(str(param), ParameterInfo(None, param)).grad = grad
+        return [self._parameters_info[str(param)] for param in gradients]
+
     def GetOptimizationParamInfo(self, params: Iterable[Any] | None = None) -> list[ParameterInfo]:
-        """The parameters that an optimizer updates, with their gradients."""
+        """Return the parameters that an optimizer updates, with their gradients."""
+        asked = self.get_param_to_grad(params or ())
         return [
-            ParameterInfo(param, grad)
-            for param, grad in self.get_param_to_grad(params or self.GetParams()).items()
-            if not (self.skip_sparse_optim and isinstance(grad, core.GradientSlice))
+            info
+            for info in self._infos_with(asked if params else self.param_to_grad)
+            if not (self.skip_sparse_optim and isinstance(info.grad, core.GradientSlice))
         ]
 
     def get_param_to_grad(self, params: Iterable[Any]) -> dict[Any, Any]:
         if not self.gradient_ops_added:
             raise RuntimeError("the model has no gradients yet. Call AddGradientOperators first")
         return {param: self.grad_map[str(param)] for param in params if str(param) in self.grad_map}
+
+    def GetCompleteNet(self) -> core.Net:
+        """Join the init net and the net. `ConstructInitTrainNetfromNet` parts them again."""
+        complete = self.param_init_net.Clone(f"{self.name}_complete_net")
+        for op in complete.Proto().op:
+            op.debug_info += _INIT_MARK
+        if self.Proto().HasField("type"):
+            complete.Proto().type = self.Proto().type
+        return complete.AppendNet(self.net)
+
+    def ConstructInitTrainNetfromNet(self, net: core.Net) -> None:
+        def part(name: str, marked: bool) -> core.Net:
+            ops = enumerate(net.Proto().op)
+            mask = [index for index, op in ops if op.debug_info.endswith(_INIT_MARK) == marked]
+            return net.Clone(f"{net}/generated_{name}", op_id_mask=mask, update_external_list=True)
+
+        self.param_init_net, self.net = part("param_init_net", True), part("net", False)
 
 
 def _in_scope(params: Iterable[Any], namescope: str | None) -> list[Any]:

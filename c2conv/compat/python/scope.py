@@ -20,7 +20,8 @@ __getattr__ = missing_from(__name__)
 
 
 @contextmanager
-def _holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+def holding(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Give a variable a value until the block ends."""
     token = variable.set(value)
     try:
         yield
@@ -39,19 +40,20 @@ def CurrentDeviceScope() -> DeviceOption | None:
 @contextmanager
 def NameScope(prefix: str, reset: bool = False) -> Iterator[None]:
     outer = "" if reset else CurrentNameScope()
-    with _holding(_prefix, outer + (prefix and prefix + _NAMESCOPE_SEPARATOR)):
+    with holding(_prefix, outer + (prefix and prefix + _NAMESCOPE_SEPARATOR)):
         yield
 
 
 @contextmanager
 def DeviceScope(scope: DeviceOption | None, node_name: str | None = None) -> Iterator[None]:
     device, outer = DeviceOption(), CurrentDeviceScope() or DeviceOption()
-    if scope is not None:
+    if scope:  # scripts also pass 0
         device.CopyFrom(scope)
     if name := node_name or device.node_name or outer.node_name:
         device.node_name = name
-    device.extra_info.extend(outer.extra_info)
-    with _holding(_device, device):
+    if outer.extra_info:
+        device.extra_info[:] = sorted({*device.extra_info, *outer.extra_info})
+    with holding(_device, device):
         yield
 
 
@@ -60,4 +62,4 @@ def EmptyNameScope() -> AbstractContextManager[None]:
 
 
 def EmptyDeviceScope() -> AbstractContextManager[None]:
-    return _holding(_device, None)
+    return holding(_device, None)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+import functools
+import sys
+import traceback
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from c2conv.compat import missing_from
+from c2conv.compat.python import scope
 from c2conv.formats.blob_protos import Chunk, decode_chunk, encode_chunk
 from c2conv.netdef.blobs import Array
 from c2conv.netdef.build import make_argument
-from c2conv.netdef.schema import Argument, NetDef, TensorProto
+from c2conv.netdef.schema import Argument, DeviceOption, NetDef, OperatorDef, TensorProto
 
 OPTIMIZER_ITERATION_NAME = "optimizer_iteration"
 ITERATION_MUTEX_NAME = "iteration_mutex"
@@ -64,3 +70,57 @@ def NHWC2NCHW(tensor: Array) -> Array:
 
 def NCHW2NHWC(tensor: Array) -> Array:
     return np.moveaxis(tensor, 1, -1)
+
+
+def OpAlmostEqual(op_a: OperatorDef, op_b: OperatorDef, ignore_fields: Any = None) -> bool:
+    first, second = copy.copy(op_a), copy.copy(op_b)
+    for field in [ignore_fields] if isinstance(ignore_fields, str) else ignore_fields or ():
+        first.ClearField(field)
+        second.ClearField(field)
+    return first == second
+
+
+def TryReadProtoWithClass(cls: type[Message], s: str | bytes) -> Message:
+    """Parse a message from its text form or, failing that, from its binary form."""
+    try:
+        return text_format.Parse(s, cls())
+    except (text_format.ParseError, UnicodeDecodeError):
+        return cls.FromString(s.encode() if isinstance(s, str) else s)
+
+
+def raiseIfNotEqual(a: object, b: object, msg: str) -> None:
+    if a != b:
+        raise ValueError(f"{msg}. {a} != {b}")
+
+
+def BuildUniqueMutexIter(
+    init_net: Any, net: Any, iter: Any = None, iter_mutex: Any = None, iter_val: int = 0
+) -> Any:
+    """Return the blob that counts a net's runs. The first call adds the operators that count."""
+    name = str(iter or OPTIMIZER_ITERATION_NAME)
+    if not init_net.BlobIsDefined(name):
+        cpu = DeviceOption(device_type=0, device_id=0, extra_info=["device_type_override:cpu"])
+        with scope.EmptyNameScope(), scope.DeviceScope(cpu):
+            init_net.ConstantFill([], name, shape=[1], value=iter_val, dtype=TensorProto.INT64)
+            mutex = init_net.CreateMutex([], iter_mutex or ITERATION_MUTEX_NAME)
+            net.AtomicIter([mutex, name], name)
+    return init_net.GetBlobRef(name)
+
+
+class DebugMode:
+    @staticmethod
+    def run(func: Callable[[], Any]) -> Any:
+        """Call a function. If it raises, open the debugger there, and then exit."""
+        try:
+            return func()
+        except Exception:
+            import pdb
+
+            traceback.print_exc()
+            pdb.post_mortem()
+            sys.exit(1)
+
+
+def debug(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a function so that it runs in `DebugMode`."""
+    return functools.wraps(f)(lambda *args, **kwargs: DebugMode.run(lambda: f(*args, **kwargs)))
