@@ -11,22 +11,24 @@ from typing import Any
 
 import numpy as np
 
+from c2conv.compat.building import rewriting
 from c2conv.compat.building.operators import (
     BlobReference,
     CreateOperator,
     GradientSlice,
     ScopedName,
     as_list,
+    full_names,
     python_token,
     require_operator,
 )
 from c2conv.compat.building.records import NetRecords
+from c2conv.compat.execution.workspaces import proto_of
 from c2conv.compat.gradients.backward import add_backward_pass
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import utils
 from c2conv.netdef.build import make_fill
-from c2conv.netdef.dataflow import Namer, free_blobs, to_ssa
-from c2conv.netdef.net import Net as NetView
+from c2conv.netdef.dataflow import Namer
 from c2conv.netdef.schema import DeviceOption, NetDef, OperatorDef
 
 _net_names = Namer()
@@ -156,14 +158,14 @@ class Net(NetRecords):
 
     def _add(self, op_type: str, /, inputs: Any = (), outputs: Any = None, **kwargs: Any) -> Any:
         """Add an operator. If `outputs` is a count, or None for one, the net makes up the names."""
-        op = CreateOperator(op_type, inputs, (), **kwargs)
-        if new := [name for name in dict.fromkeys(op.input) if not self.BlobIsDefined(name)]:
+        read = dict.fromkeys(full_names(inputs := as_list(inputs)))
+        if new := [name for name in read if not self.BlobIsDefined(name)]:
             self.AddExternalInputs(*new)
         if outputs is None:
             outputs = self.NextName(op_type)
         elif isinstance(outputs, int):
             outputs = [self.NextName(op_type, index) for index in range(outputs)]
-        op.output.extend(CreateOperator(op_type, (), outputs).output)
+        op = CreateOperator(op_type, inputs, outputs, **kwargs)
         self.extend_ops([op])
         return _unwrapped(self._references(op.output))
 
@@ -188,7 +190,7 @@ class Net(NetRecords):
         self,
         f: Any,
         grad_f: Any = None,
-        python_func_type: str | None = None,
+        python_func_type: Any = None,
         pass_workspace: bool = False,
         grad_output_indices: Sequence[int] | None = None,
         grad_input_indices: Sequence[int] | None = None,
@@ -200,7 +202,7 @@ class Net(NetRecords):
         return partial(
             self._add,
             "Python",
-            token=python_token(f, grad_f, pass_workspace),
+            token=python_token(f, grad_f, pass_workspace, python_func_type),
             grad_output_indices=grad_output_indices,
             grad_input_indices=grad_input_indices,
         )
@@ -243,41 +245,85 @@ class Net(NetRecords):
         name: str,
         blob_remap: Mapping[Any, Any] | None = None,
         op_id_mask: Iterable[int] | None = None,
+        remap_funcs: Mapping[str, rewriting.Remap] | None = None,
+        keep_schema: bool = True,
+        update_external_list: bool = False,
     ) -> Net:
+        """Copy the net, or the operators at the indices `op_id_mask`, with some blobs renamed."""
         names = {str(old): str(new) for old, new in (blob_remap or {}).items()}
         proto = copy.deepcopy(self._net)
         proto.name = name
         if op_id_mask is not None:
             del proto.op[:]
             proto.op.extend(self._net.op[index] for index in op_id_mask)
-        if names and any(argument.HasField("n") for op in proto.op for argument in op.arg):
-            raise NotImplementedError("renaming the blobs of a net with nested nets is not offered")
-        lists = (side for op in proto.op for side in (op.input, op.output))
-        for blobs in (proto.external_input, proto.external_output, *lists):
-            blobs[:] = [names.get(blob, blob) for blob in blobs]
-        return Net(proto, inplace=True)._with_records_of(self, names)
+        rewriting.rename_blobs(proto, names, name and f"{name}/", remap_funcs or {})
+        if update_external_list:
+            rewriting.list_externals(proto)
+        clone = Net(proto, inplace=True)
+        clone._attributes = list(self._attributes)
+        return clone._with_records_of(self, names) if keep_schema else clone
 
-    def ClonePartial(self, name: str, inputs: Any, outputs: Any) -> tuple[Net, list[BlobReference]]:
+    def ClonePartial(
+        self,
+        name: str,
+        inputs: Any,
+        outputs: Any,
+        remap_funcs: Mapping[str, rewriting.Remap] | None = None,
+    ) -> tuple[Net, list[BlobReference]]:
         """Copy the operators that lead from `inputs` to `outputs`, with their blobs under `name/`.
 
-        `inputs` may be a dict that gives each input's name in the clone.
+        `inputs` may be a dict, or a list of pairs, that gives each input's name in the clone.
         """
-        given = dict(inputs) if isinstance(inputs, Mapping) else {b: b for b in inputs}
-        names = {str(old): str(new) for old, new in given.items()}
-        ops = NetView.from_proto(self._net).ops
-        last_writes = {blob: op.index for op in ops for blob in op.outputs if blob in names}
-        rest = [op for op in ops if not any(last_writes.get(b, -1) >= op.index for b in op.outputs)]
-        needed = [node.op for node in to_ssa(rest, list(map(str, outputs))).pruned().nodes]
-        read = free_blobs(needed)
-        for blob in {blob for op in needed for blob in op.outputs}.difference(read):
-            names.setdefault(blob, f"{name}/{blob}" if name else blob)
-        clone = self.Clone(name, names, [op.index for op in needed])
-        proto = clone.Proto()
-        proto.external_input[:] = [
-            names.get(b, b) for b in dict.fromkeys([*map(str, given), *read])
-        ]
-        proto.external_output[:] = [names.get(str(blob), str(blob)) for blob in outputs]
+        pairs = inputs.items() if isinstance(inputs, Mapping) else inputs
+        renames = (pair if isinstance(pair, tuple) else (pair, pair) for pair in pairs)
+        given = {str(old): str(new) for old, new in renames}
+        outputs = [str(self.GetBlobRef(blob)) for blob in outputs]
+        ssa, versions = rewriting.get_ssa(self._net, dict.fromkeys(given, 0))
+        path = rewriting.get_op_ids_in_path(ssa, versions, given, outputs)
+        if both := set(path).intersection(rewriting.get_op_ids_in_path(ssa, versions, [], given)):
+            raise AssertionError(
+                f"operator {min(both)}, a {self._net.op[min(both)].type}, is needed for both the "
+                "inputs and the outputs. List as inputs all of its outputs that the clone reads"
+            )
+        free = sorted(rewriting.get_undefined_blobs([ssa[index] for index in path]) - given.keys())
+        names = {
+            blob: f"{name}/{blob}" if name else blob for blob in versions.keys() - free
+        } | given
+        clone = self.Clone(name, names, path, remap_funcs)
+        clone.Proto().external_input[:] = [*given.values(), *free]
+        clone.Proto().external_output[:] = [names.get(blob, blob) for blob in outputs]
         return clone, clone.external_outputs
+
+    def insert_op_at_idx(self, op: OperatorDef, op_idx: int) -> None:
+        self.Proto().op.insert(op_idx, op)
+
+    def reroute_tensor(
+        self,
+        tensor: Any,
+        new_producer: OperatorDef,
+        can_modify: Iterable[OperatorDef] | None = None,
+    ) -> int:
+        """Insert an operator that reads `tensor`, and give its output to the readers `can_modify`.
+
+        Return the number of those readers.
+        """
+        chosen, new = list(can_modify or ()), new_producer.output[0]
+        readers = [op for op in self._net.op if op in chosen]
+        for op in readers:
+            rewriting.remap_input(op, {tensor: new})
+        writers = rewriting.get_output_producers(rewriting.get_ssa(self._net)[0])
+        after = max(writers.get((blob, 1), -1) for blob in new_producer.input)
+        self.insert_op_at_idx(new_producer, after + 1)
+        self._net.external_output[:] = [
+            new if b == tensor else b for b in self._net.external_output
+        ]
+        return len(readers)
+
+    def _CheckLookupTables(self) -> None:
+        """Check that no one has edited the proto since the net last listed its blobs."""
+        cached, self._defined = self._defined, None
+        if cached not in (None, self._defined_blobs()):
+            raise AssertionError("the net's proto was edited without a call of Proto()")
 
     def set_rand_seed(
         self, seed: int = 100, sequence_seed: bool = True, seed_on_op_def: bool = False
@@ -286,15 +332,55 @@ class Net(NetRecords):
             op.device_option.random_seed = seed + index * sequence_seed
 
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
-        self._net.device_option.CopyFrom(
-            DeviceOption(device_type=caffe2_pb2.CUDA, device_id=gpu_id)
-        )
+        device = DeviceOption(device_type=caffe2_pb2.CUDA, device_id=gpu_id)
+        _move(self._net, device, "CUDNN" if use_cudnn else "")
 
     def RunAllOnMKL(self) -> None:
-        self._net.device_option.CopyFrom(DeviceOption(device_type=caffe2_pb2.MKLDNN))
+        _move(self._net, DeviceOption(device_type=caffe2_pb2.MKLDNN))
 
     def RunAllOnIDEEP(self) -> None:
-        self._net.device_option.CopyFrom(DeviceOption(device_type=caffe2_pb2.IDEEP))
+        _move(self._net, DeviceOption(device_type=caffe2_pb2.IDEEP))
+
+
+def _move(net: NetDef, device: DeviceOption, engine: str = "") -> None:
+    """Give a device to a net and to the nets in it, such as a recurrent operator's step net."""
+    net.device_option.CopyFrom(device)
+    for op in net.op:
+        if engine:
+            op.engine = engine
+        for argument in op.arg:
+            if argument.HasField("n"):
+                _move(argument.n, device, engine)
+
+
+def clone_and_bind_net(
+    net: Net,
+    name: str,
+    prefix: str,
+    blob_remap: dict[str, str] | None = None,
+    inputs: Any = None,
+    keep_schema: bool = True,
+) -> tuple[Net, dict[str, str]]:
+    """Clone a net so that it reads the record `inputs`, and writes blobs under `prefix`."""
+    names = {} if blob_remap is None else blob_remap
+    if inputs is not None:
+        record, given = net.input_record(), dict(zip(inputs.field_names(), inputs.field_blobs()))
+        if missing := [field for field in record.field_names() if field not in given]:
+            raise AssertionError(f"the inputs lack the fields {missing}, which the net reads")
+        pairs = zip(record.field_names(), record.field_blobs())
+        names.update({str(blob): str(given[field]) for field, blob in pairs})
+    ssa, versions = rewriting.get_ssa(net)
+    free = rewriting.get_undefined_blobs(ssa)
+    for blob in versions:
+        names.setdefault(blob, blob if blob in free else prefix + blob)
+    clone = net.Clone(name, names, keep_schema=keep_schema)
+    if inputs is not None and not keep_schema:
+        clone.set_input_record(inputs)
+    return clone, names
+
+
+def get_net_name(netlike: Any) -> str:
+    return netlike if isinstance(netlike, str) else proto_of(netlike).name
 
 
 def _unwrapped(blobs: tuple[BlobReference, ...]) -> Any:

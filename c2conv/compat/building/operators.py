@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from c2conv.compat.execution import host_operators
+from c2conv.compat.execution import host_operators, immediate
 from c2conv.compat.execution.workspaces import Workspace
 from c2conv.compat.python import scope, utils
 from c2conv.netdef.schema import Argument, DeviceOption, OperatorDef
@@ -106,6 +106,9 @@ def as_list(blobs: Any) -> list[Any]:
     return [blobs] if isinstance(blobs, str | bytes | BlobReference) else list(blobs)
 
 
+output_to_list = as_list
+
+
 def full_names(blobs: Any) -> list[str]:
     for blob in (listed := as_list(blobs)):
         if not isinstance(blob, str | bytes | BlobReference):
@@ -141,14 +144,16 @@ def CreateOperator(
     op.arg.extend(
         utils.MakeArgument(key, value) for key, value in kwargs.items() if value is not None
     )
+    if immediate.IsImmediate():
+        immediate.RunOperatorImmediate(op)
     return op
 
 
-def python_token(f: Any, grad_f: Any, pass_workspace: bool) -> str:
+def python_token(f: Any, grad_f: Any, pass_workspace: bool, python_func_type: Any = None) -> str:
     """Register a Python operator's functions. Each may also be `(builder, args, kwargs)`."""
-    f, grad_f = (
-        each[0](*each[1], **each[2]) if isinstance(each, tuple) else each for each in (f, grad_f)
-    )
+    if python_func_type is not None:
+        wrapper = python_func_type(f)
+        f, grad_f = wrapper.forward, wrapper.backward
     functions = host_operators.PythonFunctions(
         f, grad_f, lambda store: (Workspace(store=store),) if pass_workspace else ()
     )
@@ -161,7 +166,8 @@ def CreatePythonOperator(
     outputs: Any,
     grad_f: Any = None,
     pass_workspace: bool = False,
+    python_func_type: Any = None,
     **kwargs: Any,
 ) -> OperatorDef:
-    token = python_token(f, grad_f, pass_workspace)
+    token = python_token(f, grad_f, pass_workspace, python_func_type)
     return CreateOperator("Python", inputs, outputs, token=token, **kwargs)

@@ -5,8 +5,8 @@ They are not registered as kernels, so a model that runs without compat can neve
 
 from __future__ import annotations
 
+import copy
 import itertools
-import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -16,16 +16,19 @@ from typing import Any
 
 import numpy as np
 
+from c2conv.compat.execution.handles import Tensor
 from c2conv.compat.execution.state import Store
 from c2conv.errors import InvalidError, printable
-from c2conv.netdef.blobs import FLOAT32, Array, Blob, DType, dtype_of
+from c2conv.netdef.blobs import FLOAT32, Array, Blob
 from c2conv.netdef.net import Op
 
 
 @dataclass(frozen=True)
 class PythonFunctions:
-    forward: Callable[..., object]
-    backward: Callable[..., object] | None
+    """Each function may also be a tuple `(builder, args, kwargs)`, whose builder returns it."""
+
+    forward: Any
+    backward: Any
     extra_arguments: Callable[[Store], tuple[object, ...]]
 
 
@@ -40,48 +43,23 @@ def register(functions: PythonFunctions) -> str:
     return token
 
 
-class Tensor:
-    """A copy of a blob, with the methods that Caffe2 gives to a Python operator's arguments."""
-
-    def __init__(self, array: Array | None) -> None:
-        self.array = None if array is None else array.copy()
-
-    @property
-    def data(self) -> Array:
-        if self.array is None:
-            raise RuntimeError("this output has no data yet. Call feed, reshape or init first")
-        return self.array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape
-
-    def fetch(self) -> Array:
-        return self.data.copy()
-
-    def feed(self, array: Array) -> None:
-        self.array = np.array(array)
-
-    def reshape(self, shape: Sequence[int]) -> None:
-        self._resize(shape, FLOAT32 if self.array is None else self.array.dtype)
-
-    def init(self, shape: Sequence[int], data_type: int) -> None:
-        self._resize(shape, dtype_of(data_type))
-
-    def _resize(self, shape: Sequence[int], dtype: DType) -> None:
-        old = self.array
-        keeps = old is not None and (old.size, old.dtype) == (math.prod(shape), dtype)
-        self.array = self.data.reshape(shape) if keeps else np.zeros(shape, dtype)
-
-
-def run_python(store: Store, op: Op, inputs: Sequence[Blob]) -> None:
-    """Call the function of a Python or PythonGradient operator, and store what it wrote."""
+def bind_python(op: Op) -> tuple[Callable[..., object], PythonFunctions]:
+    """Find a Python operator's function. Through `op.decoded`, each created net builds its own."""
     functions = _functions.get(op.get_str("token", ""))
     function = functions and (functions.forward if op.type == "Python" else functions.backward)
     if not (functions and function):
         raise InvalidError(
             "this process has no function for it. Build it with net.Python", op.place
         )
+    if isinstance(function, tuple):
+        builder, args, kwargs = function
+        function = builder(*copy.deepcopy(args), **copy.deepcopy(kwargs))
+    return function, functions
+
+
+def run_python(store: Store, op: Op, inputs: Sequence[Blob]) -> None:
+    """Call the function of a Python or PythonGradient operator, and store what it wrote."""
+    function, functions = op.decoded(bind_python)
     tensors = {name: Tensor(blob) for name, blob in zip(op.inputs, inputs)}
     for name in set(op.outputs) - tensors.keys():
         old = store.blobs.get(name)

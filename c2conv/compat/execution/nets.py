@@ -11,7 +11,7 @@ import numpy as np
 
 from c2conv.backend.options import Options
 from c2conv.compat.execution.devices import device_of, gpu_of, with_preferred_engines
-from c2conv.compat.execution.host_operators import HOST_TYPES
+from c2conv.compat.execution.host_operators import HOST_TYPES, PYTHON_OPERATORS, bind_python
 from c2conv.compat.execution.stages import (
     EffectStage,
     EngineStage,
@@ -53,6 +53,10 @@ class CreatedNet:
         device = net.header.device_option
         self._seeds = Seeds(device.random_seed if device.HasField("random_seed") else None)
         self._stages: list[Stage] | None = None
+        self._cancelled = threading.Event()
+        for op in net.ops:
+            if op.type in PYTHON_OPERATORS:
+                op.decoded(bind_python)
 
     def check_blobs(self) -> None:
         """Check that each input is in the workspace, or is written by an earlier operator."""
@@ -70,7 +74,14 @@ class CreatedNet:
     def declare_outputs(self) -> None:
         self._store.declare(name for op in self.net.ops for name in op.outputs)
 
-    def run(self, stop: threading.Event = NEVER) -> None:
+    def cancel(self) -> None:
+        """From another thread, make a run that waits on a queue raise an error."""
+        self._cancelled.set()
+
+    def run(self, stop: threading.Event | None = None) -> None:
+        """Run the net. A plan passes `stop`, which ends a wait on a queue when it is set."""
+        if stop is None:
+            stop = self._cancelled = threading.Event()
         if is_first := self._stages is None:
             self._stages = self.stages(by_operator=False)
         self.run_stages(self._stages or (), stop)

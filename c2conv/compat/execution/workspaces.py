@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
 from google.protobuf.message import DecodeError
 
 from c2conv.compat.execution.children import ChildStore
-from c2conv.compat.execution.devices import gpu_of
+from c2conv.compat.execution.handles import BlobHandle, BlobHandles
 from c2conv.compat.execution.nets import CreatedNet
 from c2conv.compat.execution.plans import PlanRun, check_step
 from c2conv.compat.execution.state import Store, as_runtime_errors
@@ -31,6 +30,8 @@ def net_of(thing: Any) -> Net:
     source = proto_of(thing)
     if isinstance(source, Net):
         return source
+    if not isinstance(source, bytes) and not hasattr(source, "SerializeToString"):
+        raise TypeError(f"expected a net, a NetDef or its bytes, not {type(source).__name__}")
     data = source if isinstance(source, bytes) else source.SerializeToString()
     try:
         return parse_binary_net(memoryview(data))
@@ -46,45 +47,13 @@ def plan_of(thing: Any) -> PlanDef:
     return PlanDef.FromString(source if isinstance(source, bytes) else source.SerializeToString())
 
 
-@dataclass(frozen=True)
-class BlobHandle:
-    store: Store
-    name: str
-
-    @as_runtime_errors()
-    def feed(self, value: Any, device_option: DeviceOption | None = None) -> bool:
-        gpu_of(device_option)
-        self.store.feed(self.name, value)
-        return True
-
-    @as_runtime_errors()
-    def fetch(self) -> Any:
-        return self.store.fetch(self.name)
-
-
-class _Handles(Mapping[str, BlobHandle]):
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def __getitem__(self, name: object) -> BlobHandle:
-        if str(name) not in self._store.blobs:
-            raise KeyError(name)
-        return BlobHandle(self._store, str(name))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(list(self._store.blobs))
-
-    def __len__(self) -> int:
-        return len(self._store.blobs)
-
-
 class Workspace:
     current: ClassVar[Workspace]
 
     def __init__(self, parent: Workspace | None = None, *, store: Store | None = None) -> None:
         """A child shares the blobs that its `parent` has, and keeps new ones to itself."""
         self.store: Store = ChildStore(parent.store) if parent else store or Store()
-        self.blobs = _Handles(self.store)
+        self.blobs = BlobHandles(self.store)
         self.nets: dict[str, CreatedNet] = {}
 
     def create_blob(self, name: object) -> BlobHandle:
@@ -102,10 +71,13 @@ class Workspace:
     def has_blob(self, name: object) -> bool:
         return str(name) in self.store.blobs
 
+    def remove_blob(self, name: object) -> None:
+        self.store.blobs.pop(str(name), None)
+
     @as_runtime_errors()
     def create_net(self, net: Any, overwrite: bool = False) -> CreatedNet:
         snapshot = net_of(net)
-        if not snapshot.name:
+        if not snapshot.header.HasField("name"):
             raise ModelError("a net needs a name to be created. Set its `name`")
         if snapshot.name in self.nets and not overwrite:
             raise ModelError(f"there is a net {snapshot.name!r} already. Pass overwrite=True")

@@ -5,6 +5,11 @@
 from types import SimpleNamespace
 
 from c2conv.compat import missing_from
+from c2conv.compat.building.device_copies import (
+    InjectCrossDeviceCopies,
+    InjectDeviceCopiesAmongNets,
+    InjectDeviceCopiesAmongNetsWithoutB2D,
+)
 from c2conv.compat.building.devices import DeviceOptionOf as DeviceOption
 from c2conv.compat.building.devices import (
     InferBlobDevices,
@@ -15,7 +20,7 @@ from c2conv.compat.building.devices import (
     device_equal,
     device_option_equal,
 )
-from c2conv.compat.building.nets import Net
+from c2conv.compat.building.nets import Net, clone_and_bind_net, get_net_name
 from c2conv.compat.building.operators import (
     BlobReference,
     CreateOperator,
@@ -26,6 +31,7 @@ from c2conv.compat.building.operators import (
     ScopedBlobReference,
     ScopedName,
     operator_types,
+    output_to_list,
 )
 from c2conv.compat.building.plans import (
     ExecutionStep,
@@ -33,6 +39,13 @@ from c2conv.compat.building.plans import (
     execution_step,
     scoped_execution_step,
     to_execution_step,
+)
+from c2conv.compat.building.rewriting import (
+    get_op_ids_in_path,
+    get_output_producers,
+    get_ssa,
+    get_undefined_blobs,
+    remap_input,
 )
 from c2conv.compat.execution.devices import (
     SetEnginePref,

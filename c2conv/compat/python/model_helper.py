@@ -136,7 +136,7 @@ class ModelHelper:
         return self.grad_map
 
     def _infos_with(self, gradients: Mapping[Any, Any]) -> list[ParameterInfo]:
-        """Note each parameter's gradient in its info. One that `AddParameter` added has none yet."""
+        """Note each parameter's gradient in its info. One from `AddParameter` has no info yet."""
         for param, grad in gradients.items():
             self._parameters_info.setdefault(str(param), ParameterInfo(None, param)).grad = grad
         return [self._parameters_info[str(param)] for param in gradients]

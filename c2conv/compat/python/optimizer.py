@@ -12,6 +12,7 @@ from c2conv.compat.building.optimizer_base import (  # noqa: F401
     AuxOptimizerParams,
     Optimizer,
     _optimizer_instance_count,
+    is_sparse,
     number,
     reset_optimizer_instance_count,
 )
@@ -61,7 +62,7 @@ def get_param_device(
 def _clipping_ratio(model: ModelHelper, params: Sequence[ParameterInfo], most: float) -> Any:
     """Add operators for the factor that clips the norm of all gradients to `most`."""
     net = model.net
-    gradients = [p.grad.values if isinstance(p.grad, tuple) else p.grad for p in params]
+    gradients = [p.grad.values if is_sparse(p.grad) else p.grad for p in params]
     with core.NameScope("norm_clipped_grad_update"):
         squares = [
             net.SumSqrElements(grad, f"grad_{index}_squared_sum")

@@ -15,15 +15,27 @@ import numpy as np
 
 from c2conv.compat import missing_from
 from c2conv.compat.building.operators import operator_types
+from c2conv.compat.execution import immediate
+from c2conv.compat.execution.costs import Cost, operator_cost
 from c2conv.compat.execution.devices import gpu_count
+from c2conv.compat.execution.handles import BlobHandle
+from c2conv.compat.execution.immediate import (  # noqa: F401
+    FeedImmediate,
+    FetchImmediate,
+    ImmediateBlobs,
+    IsImmediate,
+    RunOperatorImmediate,
+    StartImmediate,
+    StopImmediate,
+)
 from c2conv.compat.execution.shapes import infer_blobs
 from c2conv.compat.execution.state import RunError, Store, as_runtime_errors
 from c2conv.compat.execution.workspaces import Workspace, net_of, plan_of, proto_of
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import scope, utils
 from c2conv.errors import InputError
-from c2conv.formats.blob_protos import decode_blob, encode_blob
 from c2conv.netdef.blobs import DATA_TYPES, Array, Quantized, dtype_of
+from c2conv.netdef.net import Op
 from c2conv.netdef.schema import DeviceOption, OperatorDef, TensorProto
 from c2conv.ops.core.types import TensorType
 from c2conv.runtime.kernels.training.queues import QueueError
@@ -35,7 +47,8 @@ GpuDeviceType = caffe2_pb2.CUDA
 has_hip_support = use_rocm = use_trt = is_asan = False
 has_fbgemm = True
 """Scripts ask this before they use the quantized engines."""
-use_mkldnn = has_mkldnn = False
+use_mkldnn = has_mkldnn = True
+"""Scripts ask this before they use the IDEEP device, which is the CPU here."""
 Int8Tensor = namedtuple("Int8Tensor", ["data", "scale", "zero_point"])
 
 _workspaces = {"default": Workspace.current}
@@ -43,9 +56,9 @@ _missing = missing_from(__name__)
 
 
 def __getattr__(name: str) -> object:
-    return (
-        NumCudaDevices() > 0 if name in ("has_gpu_support", "has_cuda_support") else _missing(name)
-    )
+    if name in ("has_gpu_support", "has_cuda_support"):
+        return gpu_count() > 0
+    return immediate.root_folder() if name == "_immediate_root_folder" else _missing(name)
 
 
 NumCudaDevices = NumGpuDevices = gpu_count
@@ -154,15 +167,33 @@ def FetchInt8BlobRealVal(name: object) -> Array:
     return (data.astype(np.int32) - zero_point).astype(np.float32) * scale
 
 
-@as_runtime_errors()
+def _handle(name: object) -> BlobHandle:
+    return BlobHandle(Workspace.current.store, StringifyBlobName(name))
+
+
+def FetchTorch(name: object) -> Any:
+    return _handle(name).to_torch()
+
+
 def SerializeBlob(name: object) -> bytes:
-    (whole,) = encode_blob(str(name), Workspace.current.store.read(str(name)), sys.maxsize)
-    return whole
+    return _handle(name).serialize(StringifyBlobName(name))
+
+
+def DeserializeBlob(name: object, serialized: bytes) -> None:
+    _handle(name).deserialize(serialized)
+
+
+def GetBlobSizeBytes(name: object) -> int:
+    """Return the size of a tensor's values, with the text of its strings."""
+    array = np.asarray(FetchBlob(name))
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype.hasobject else 0)
 
 
 @as_runtime_errors()
-def DeserializeBlob(name: object, serialized: bytes) -> None:
-    Workspace.current.store.write([str(name)], [decode_blob([memoryview(serialized)])])
+def GetOperatorCost(operator: OperatorDef | bytes, blobs: Iterable[object]) -> Cost:
+    """Estimate the cost of an operator, whose inputs are `blobs` of the workspace."""
+    op = Op(OperatorDef.FromString(StringifyProto(operator)))
+    return operator_cost(op, [np.asarray(Workspace.current.store.read(str(b))) for b in blobs])
 
 
 class _Blobs(Mapping[str, Any]):
@@ -192,6 +223,15 @@ def Nets() -> list[str]:
 
 
 nets = Nets
+
+
+def delete_net(name: str) -> None:
+    Workspace.current.nets.pop(name, None)
+
+
+def GetGpuPeerAccessPattern() -> Array:
+    """Say which GPUs can read each other's memory. All can, since blobs stay on the CPU."""
+    return np.ones((gpu_count(), gpu_count()), bool)
 
 
 def CreateNet(

@@ -73,7 +73,9 @@ class Queue:
             if stop is None:
                 raise UnsupportedError("it would wait forever. Run queues through c2conv.compat")
             if stop.is_set():
-                raise QueueError("it stopped waiting, since another step failed")
+                raise QueueError(
+                    "it stopped waiting, since another step failed or the net was cancelled"
+                )
             self.changed.wait(_POLL_SECONDS)
         return is_ready()
 
