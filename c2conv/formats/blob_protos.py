@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from c2conv.errors import InvalidError, UnsupportedError, printable
 from c2conv.netdef import blobs, wire
 from c2conv.netdef.blobs import Array, Blob, DType, Packing, Quantization, Quantized
 from c2conv.netdef.indexes import FrozenIndex, Index, keys_of, make_index
-from c2conv.netdef.schema import BlobProto, TensorProto
+from c2conv.netdef.schema import BlobProto, TensorProto, TensorProtos
 
 CHUNK_ELEMENTS = 1_000_000
 
@@ -41,6 +42,13 @@ class Serialized:
 
     type: str
     chunks: tuple[bytes, ...]
+
+
+class Savable(ABC):
+    """An object of a script's workspace that knows its own saved form."""
+
+    @abstractmethod
+    def saved(self, name: str) -> BlobProto: ...
 
 
 def decode_blob(chunks: Sequence[memoryview]) -> Blob:
@@ -106,17 +114,31 @@ def decode_chunk(data: memoryview) -> Chunk:
         elif field.number in _VARINTS:
             runs.append(wire.packed_varints(body))
         elif field.number == TensorProto.DATA_TYPE_FIELD_NUMBER:
-            blobs.dtype_of(wire.read_varint(body, 0)[0])  # protobuf takes an unknown one for FLOAT
+            _dtype_of(wire.read_varint(body, 0)[0])  # protobuf takes an unknown one for FLOAT
             rest.append(data[field.start : field.end])
         else:
             rest.append(data[field.start : field.end])
     proto = TensorProto.FromString(b"".join(rest))
-    values = _elements(proto, blobs.dtype_of(proto.data_type), runs)
+    values = _elements(proto, _dtype_of(proto.data_type), runs)
     if any(size < 0 for size in proto.dims):
         raise ValueError("a size is negative")
     if proto.HasField("segment") and proto.segment.end - proto.segment.begin != len(values):
         raise ValueError("a chunk does not have as many elements as it says")
     return Chunk(tuple(proto.dims), proto.segment.begin, values)
+
+
+def _dtype_of(data_type: int) -> DType:
+    """BYTE is the older name of UINT8. Data sets still use it for pixels."""
+    return blobs.UINT8 if data_type == TensorProto.BYTE else blobs.dtype_of(data_type)
+
+
+def decode_chunks(data: memoryview) -> list[Chunk]:
+    """Parse a TensorProtos."""
+    tag = (TensorProtos.PROTOS_FIELD_NUMBER, wire.DELIMITED)
+    fields = list(wire.fields(data))
+    if any((field.number, field.kind) != tag for field in fields):
+        raise ValueError("it is not a list of tensors")
+    return [decode_chunk(data[field.body : field.end]) for field in fields]
 
 
 def _elements(proto: TensorProto, dtype: DType, runs: list[Array]) -> Array:
@@ -159,7 +181,9 @@ def _decode_quantized(proto: BlobProto) -> Quantized:
     return Quantized(values.reshape(tensor.dims), Quantization(tensor.scale, int(tensor.bias)))
 
 
-def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iterator[bytes]:
+def encode_blob(
+    name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS, as_bfloat16: bool = False
+) -> Iterator[bytes]:
     """Serialize a blob as BlobProtos. A tensor gets one for each `chunk_size` elements."""
     if isinstance(blob, Index):
         keys, state = keys_of(blob), b"%d %d" % (blob.max_elements, isinstance(blob, FrozenIndex))
@@ -170,7 +194,8 @@ def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iter
         flat = blob.reshape(-1)
         head = BlobProto(name=name, type=_TENSOR).SerializeToString()
         for begin in range(0, max(flat.size, 1), chunk_size):
-            body = encode_chunk(name, Chunk(blob.shape, begin, flat[begin : begin + chunk_size]))
+            part = Chunk(blob.shape, begin, flat[begin : begin + chunk_size])
+            body = encode_chunk(name, part, as_bfloat16)
             yield head + wire.header(BlobProto.TENSOR_FIELD_NUMBER, len(body)) + body
     elif isinstance(blob, Serialized):
         for chunk in blob.chunks:
@@ -186,23 +211,33 @@ def encode_blob(name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS) -> Iter
             name=name, dims=[1], data_type=TensorProto.INT64, int64_data=[blob.count]
         )
         yield BlobProto(name=name, type=_COUNTER, tensor=count).SerializeToString()
+    elif isinstance(blob, Savable):
+        yield blob.saved(name).SerializeToString()
     elif isinstance(blob, blobs.Mutex):
         yield BlobProto(name=name, type=_MUTEX, content=b"").SerializeToString()
     else:
         raise UnsupportedError(f"{name!r} is a {type(blob).__name__}, which has no saved form")
 
 
-def encode_chunk(name: str, chunk: Chunk) -> bytes:
+def encode_chunk(name: str, chunk: Chunk, as_bfloat16: bool = False) -> bytes:
     values, dtype = chunk.values, chunk.values.dtype
     if dtype not in blobs.DATA_TYPES:
         raise UnsupportedError(f"{name!r} is {dtype}, which Caffe2 lacks")
     proto = TensorProto(name=name, dims=chunk.shape)
     proto.data_type = blobs.DATA_TYPES[dtype]  # type: ignore[assignment]
     proto.segment.begin, proto.segment.end = chunk.begin, chunk.begin + len(values)
+    if as_bfloat16 and dtype == blobs.FLOAT32:
+        # Caffe2 rounds halves away from zero. The carry must not reach the sign of a NaN.
+        bits = np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32)
+        proto.raw_data = ((bits + 0x8000) >> 16).astype("<u2").tobytes()
+        proto.data_format = _BFLOAT16_FORMAT
+        return proto.SerializeToString()
     for number, fixed in _FIXED_WIDTH.items():
         if dtype == fixed:
             return proto.SerializeToString() + wire.header(number, values.nbytes) + values.tobytes()
     if dtype == blobs.STRING:
+        if len(values) and isinstance(values[0], tuple):
+            raise UnsupportedError(f"{name!r} holds packed records. Unpack them to save them")
         proto.string_data.extend(values.tolist())
     elif dtype == blobs.INT64:
         proto.int64_data.extend(values.tolist())

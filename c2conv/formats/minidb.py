@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
+from typing import BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -22,6 +23,15 @@ _CHUNK_MARK = "#%"
 
 
 def records(data: memoryview, label: str) -> Iterator[tuple[str, memoryview]]:
+    """Yield each key, as text, and its value."""
+    return ((key_text(key), value) for key, value in raw_records(data, label))
+
+
+def key_text(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")
+
+
+def raw_records(data: memoryview, label: str) -> Iterator[tuple[bytes, memoryview]]:
     """Yield each key and value. As in Caffe2, a few stray bytes at the end are ignored."""
     position, where = 0, "in its first record"
     while len(data) - position >= 4:
@@ -34,12 +44,13 @@ def records(data: memoryview, label: str) -> Iterator[tuple[str, memoryview]]:
         start = key_start + key_length
         position = start + length
         if start <= len(data):
-            key = str(data[key_start:start], "utf-8", "backslashreplace")
-            where = f"inside the blob {_blob_name(key)[:200]!r}"
+            key = bytes(data[key_start:start])
+            name = _blob_name(key_text(key))[:200]
+            where = f"inside the blob {name!r}"
         if position > len(data):
             raise FileError(f"{label} is truncated: it ends {where}. Download or save it again")
         yield key, data[start:position]
-        where = f"after the blob {_blob_name(key)[:200]!r}"
+        where = f"after the blob {name!r}"
 
 
 def _blob_name(key: str) -> str:
@@ -111,26 +122,29 @@ def read_minidb(path: PathLike) -> StoredBlobs:
     return parse_minidb(map_minidb(path), label_of(path, ""))
 
 
+def write_record(file: BinaryIO, key: bytes, value: bytes) -> None:
+    file.write(LENGTHS.pack(len(key), len(value)) + key)
+    file.write(value)
+
+
 def write_records(path: PathLike, items: Iterable[tuple[str, bytes]]) -> None:
     with atomic_write(path) as file:
         for key, value in items:
-            encoded = key.encode()
-            file.write(LENGTHS.pack(len(encoded), len(value)) + encoded)
-            file.write(value)
+            write_record(file, key.encode(), value)
+
+
+def blob_records(
+    name: str, blob: Blob, chunk_size: int = CHUNK_ELEMENTS, as_bfloat16: bool = False
+) -> Iterator[tuple[str, bytes]]:
+    """Yield the records in which Caffe2's Save stores a blob, in any type of database."""
+    for index, chunk in enumerate(encode_blob(name, blob, chunk_size, as_bfloat16)):
+        is_numbered = index or isinstance(blob, np.ndarray)
+        yield f"{name}{_CHUNK_MARK}{index}" if is_numbered else name, chunk
 
 
 def write_minidb(
     path: PathLike, blobs: Mapping[str, Blob], chunk_size: int = CHUNK_ELEMENTS
 ) -> None:
     """Save blobs as Caffe2's Save does, so that its Load reads them."""
-    write_records(
-        path,
-        (
-            (
-                f"{name}{_CHUNK_MARK}{index}" if index or isinstance(blob, np.ndarray) else name,
-                chunk,
-            )
-            for name, blob in blobs.items()
-            for index, chunk in enumerate(encode_blob(name, blob, chunk_size))
-        ),
-    )
+    items = (each for name, blob in blobs.items() for each in blob_records(name, blob, chunk_size))
+    write_records(path, items)

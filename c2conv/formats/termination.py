@@ -30,8 +30,10 @@ def temporary(path: Path) -> Iterator[Path]:
     finally:
         _remove(path)
         del _temporary[path]
-        for number in unhandled:
-            signal.signal(number, signal.SIG_DFL)
+        # In a generator the block may end on another thread, or after the program set a handler.
+        for number in unhandled if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) is _terminate:
+                signal.signal(number, signal.SIG_DFL)
 
 
 def _remove(path: Path) -> None:

@@ -14,12 +14,12 @@ from c2conv.netdef.net import Net, Op
 from c2conv.netdef.schema import OperatorDef
 from c2conv.ops.core.inference import closed
 from c2conv.ops.core.roles import weight_values
-from c2conv.runtime.registry import KERNELS
 
 _DECODERS = ("ImageInput", "VideoInput")
+_PLAIN_DEQUEUES = ("DequeueBlobs", "SafeDequeueBlobs")
 _READERS = frozenset(
     {*_DECODERS, "TensorProtosDBInput", "TextFileReaderRead", "ReadNextBatch", "ReadRandomBatch"}
-    | {"DequeueBlobs", "SafeDequeueBlobs", "WeightedSampleDequeueBlobs", "DequeueRebatchingQueue"}
+    | {*_PLAIN_DEQUEUES, "WeightedSampleDequeueBlobs", "DequeueRebatchingQueue"}
 )
 _SOFTMAX_LOSSES = ("SoftmaxWithLoss", "SpatialSoftmaxWithLoss")
 _CRITERIA = frozenset(
@@ -54,8 +54,8 @@ def _is_backward(op: Op) -> bool:
 
 
 def reads_data_set(net: Net) -> bool:
-    """Whether the net has a reader that c2conv cannot run, so that feeds must take its place."""
-    return any(op.type in _READERS and KERNELS.get(op) is None for op in net.ops)
+    """Whether feeds must take the place of a reader. A net may fill a plain queue by itself."""
+    return any(op.type in _READERS and op.type not in _PLAIN_DEQUEUES for op in net.ops)
 
 
 def inference_net(

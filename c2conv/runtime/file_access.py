@@ -12,7 +12,10 @@ from c2conv.errors import UnsupportedError, UnsupportedNetError
 from c2conv.formats.files import PathLike
 from c2conv.netdef.net import Op
 
-FILE_OPERATORS = frozenset({"Checkpoint", "CreateDB", "DBExists", "Load", "Save"})
+FILE_OPERATORS = frozenset(
+    {"Checkpoint", "CreateDB", "DBExists", "Load", "Save"}
+    | {"CreateTextFileReader", "ImageInput", "TensorProtosDBInput", "TextFileReaderRead"}
+)
 
 _REFUSAL = "it reads or writes files, which a model may not do"
 _REMEDY = "If you trust the model, pass --allow-files, or use it `with c2conv.allow_files():`"
@@ -36,10 +39,16 @@ def files_are_allowed() -> bool:
     return _root.get() is not None
 
 
-def path_for(op: Op, name: str) -> Path:
-    """Return the path of an operator's file. Every kernel that touches a file must call this."""
+def require_files() -> Path:
+    """Return the root folder. Every kernel that touches a file must call this, or `path_for`."""
     if (root := _root.get()) is None:
         raise UnsupportedError(f"{_REFUSAL}. {_REMEDY}")
+    return root
+
+
+def path_for(op: Op, name: str) -> Path:
+    """Return the path of an operator's file."""
+    root = require_files()
     # Caffe2 joins the two as text, so a leading slash does not leave the root.
     path = Path(name) if op.get_bool("absolute_path") else root / name.lstrip(os.sep)
     return path.absolute()

@@ -39,6 +39,20 @@ def test_refused_by_default(op, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "reader",
+    [
+        make_op("TensorProtosDBInput", ["x"], ["z"]),
+        make_op("ImageInput", [], ["z", "label"], batch_size=1, scale=1, crop=1, **DB),
+    ],
+    ids=lambda op: op.type,
+)
+def test_a_nested_reader_is_refused(reader):
+    """At the top of a net, feeds take a reader's place."""
+    with pytest.raises(UnsupportedNetError, match="--allow-files"):
+        run([COPY, make_op("If", ["x"], [], then_net=make_net([reader]))], x=X)
+
+
 def test_the_leave_ends_with_its_block_and_stays_in_its_thread(tmp_path):
     with c2conv.allow_files(tmp_path):
         model = c2conv.prepare(make_net([COPY, SAVE], "x", "y"))

@@ -120,6 +120,8 @@ class Field:
 class Scalar(Field):
     """One column. `dtype` may be `(type, shape)`, for a tensor in each row."""
 
+    dtype: DType
+
     def __init__(
         self, dtype: Any = None, blob: Any = None, metadata: Metadata | None = None
     ) -> None:
@@ -190,7 +192,7 @@ class Scalar(Field):
         if isinstance(dtype, tuple) and dtype[0] == np.void:
             raise TypeError("a field with a shape needs an element type, and this one is void")
         self._declared = dtype
-        self.dtype: DType = VOID if dtype is None else np.dtype(_with_tuple_shape(dtype))
+        self.dtype = VOID if dtype is None else np.dtype(_with_tuple_shape(dtype))
         require(not self.dtype.fields, "a Scalar cannot have a structured dtype. Use from_dtype")
         if self.metadata is not None:
             self.set_metadata(self.metadata)

@@ -286,6 +286,31 @@ def elementwise_linear(
 
 
 @_layer
+def db_input(model: ModelHelper, blobs_out: Any, batch_size: int, db: str, db_type: str) -> Any:
+    return model.TensorProtosDBInput([], blobs_out, batch_size, db, db_type)
+
+
+@_layer
+def image_input(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Sequence[Any],
+    order: str = "NCHW",
+    use_gpu_transform: bool = False,
+    **kwargs: Any,
+) -> Any:
+    if "is_test" not in kwargs:
+        raise AssertionError("image_input needs the argument is_test")
+    if order != "NCHW":
+        return model.net.ImageInput(blob_in, blob_out, **kwargs)
+    if use_gpu_transform:  # the operator itself then gives NCHW
+        return model.net.ImageInput(blob_in, blob_out, use_gpu_transform=1, **kwargs)
+    data, *others = blob_out
+    nhwc, *labels = model.net.ImageInput(blob_in, [data + "_nhwc", *others], **kwargs)
+    return model.net.NHWC2NCHW(nhwc, data), *labels
+
+
+@_layer
 def iter_(model: ModelHelper, blob_out: Any, **kwargs: Any) -> Any:
     cpu = core.DeviceOption(caffe2_pb2.CPU)
     model.param_init_net.ConstantFill(

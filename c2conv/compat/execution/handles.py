@@ -13,6 +13,7 @@ import numpy as np
 from c2conv.compat.execution.devices import gpu_of
 from c2conv.compat.execution.state import Deferred, RunError, Store, as_runtime_errors
 from c2conv.formats.blob_protos import decode_blob, encode_blob
+from c2conv.formats.saved_objects import revived
 from c2conv.netdef.blobs import FLOAT32, Array, DType, dtype_of
 from c2conv.netdef.schema import DeviceOption
 
@@ -132,7 +133,7 @@ class BlobHandle:
 
     @as_runtime_errors()
     def deserialize(self, serialized: bytes) -> None:
-        self.store.write([self.name], [decode_blob([memoryview(serialized)])])
+        self.store.write([self.name], [revived(decode_blob([memoryview(serialized)]))])
 
 
 class BlobHandles(Mapping[str, BlobHandle]):

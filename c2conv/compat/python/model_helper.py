@@ -66,6 +66,15 @@ class ModelHelper:
     def InitProto(self) -> NetDef:
         return self.param_init_net.Proto()
 
+    def TensorProtosDBInput(
+        self, unused_blob_in: Any, blob_out: Any, batch_size: int, db: str, db_type: str
+    ) -> Any:
+        """Open a database in the init net, and read a batch from it at each run."""
+        if unused_blob_in:
+            raise AssertionError("to read from your own reader, call model.net.TensorProtosDBInput")
+        reader = self.param_init_net.CreateDB([], f"dbreader_{db}", db=db, db_type=db_type)
+        return self.net.TensorProtosDBInput(reader, blob_out, batch_size=batch_size)
+
     def RunAllOnGPU(self, *args: Any, **kwargs: Any) -> None:
         self.param_init_net.RunAllOnGPU(*args, **kwargs)
         self.net.RunAllOnGPU(*args, **kwargs)

@@ -17,6 +17,14 @@ from c2conv.compat import missing_from
 from c2conv.compat.building.operators import operator_types
 from c2conv.compat.execution import immediate
 from c2conv.compat.execution.costs import Cost, operator_cost
+from c2conv.compat.execution.databases import (  # noqa: F401
+    DB,
+    Cursor,
+    Mode,
+    Transaction,
+    create_db,
+    registered_dbs,
+)
 from c2conv.compat.execution.devices import gpu_count
 from c2conv.compat.execution.handles import BlobHandle
 from c2conv.compat.execution.immediate import (  # noqa: F401

@@ -1,0 +1,1 @@
+"""Kernels that bring data to a net: database and file readers, data sets and collectors."""
