@@ -19,6 +19,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from c2conv.errors import EngineError, printable
+from c2conv.processes import child_environment
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -81,11 +82,11 @@ class OtherSession:
         self._runtime, self._folder = runtime, tempfile.TemporaryDirectory()
         write_onnx(model, path := os.path.join(self._folder.name, "model.onnx"))
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "RUST_BACKTRACE": "0", "PYTHONPATH": os.pathsep.join(sys.path)},
+            env=child_environment(RUST_BACKTRACE="0"),
         )
         weakref.finalize(self, _end, self._process, self._folder)
         self._inputs = [value.name for value in model.graph.inputs]

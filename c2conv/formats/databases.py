@@ -22,6 +22,7 @@ from c2conv.formats.files import PathLike, database_files, database_mark, label_
 from c2conv.formats.minidb import LENGTHS, StoredBlobs, is_example, key_text, raw_records
 from c2conv.formats.sniff import Kind, sniff
 from c2conv.formats.termination import temporary
+from c2conv.processes import child_environment
 
 Record: TypeAlias = tuple[bytes, bytes]
 
@@ -79,8 +80,8 @@ def _damaged(label: str, cause: object) -> FileError:
 
 def _lmdb_records(file: Path, label: str, start: bytes) -> Generator[Record]:
     import_library("LMDB", label)
-    command = [sys.executable, "-P", lmdb_dump.__file__, str(file), start.hex()]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, lmdb_dump.__file__, str(file), start.hex()]
+    environment = child_environment()
     with (
         tempfile.TemporaryFile() as errors,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=environment) as child,

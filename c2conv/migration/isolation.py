@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import signal
 import time
@@ -10,15 +9,16 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
 from c2conv.errors import Error
-from c2conv.processes import same_import_path
+from c2conv.processes import start_process
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_PRELOAD = "c2conv.migration.preload"
 _LONGEST_WAIT = 60  # seconds; the system refuses a timeout that is very long
 
 
@@ -33,20 +33,13 @@ def run_isolated(
     function: Callable[[Job], Result], jobs: Sequence[Job], processes: int, timeout: float
 ) -> Iterator[tuple[Job, Result | Failure]]:
     """Yield each job with its result, as they finish. Closing the iterator ends the processes."""
-    # A fork server imports the libraries once, and has none of this process's threads.
-    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-    context: Any = multiprocessing.get_context("forkserver" if can_fork else "spawn")
-    if can_fork:
-        context.set_forkserver_preload(["c2conv.migration.preload"])
     waiting = deque(jobs)
     running: dict[Any, tuple[Job, Any, float]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < processes:
-                job, (reader, writer) = waiting.popleft(), context.Pipe(duplex=False)
-                process = context.Process(target=_answer, args=(function, job, writer))
-                with same_import_path():
-                    process.start()
+                job, (reader, writer) = waiting.popleft(), Pipe(duplex=False)
+                process = start_process(_answer, (function, job, writer), _PRELOAD)
                 writer.close()
                 running[reader] = job, process, time.monotonic() + timeout
             soonest = min(deadline for _, _, deadline in running.values())

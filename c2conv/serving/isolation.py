@@ -7,7 +7,6 @@ import logging
 import multiprocessing
 import queue
 import socket
-import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from typing import Any
 from c2conv.backend.options import Options
 from c2conv.errors import ModelError
 from c2conv.netdef.blobs import Array, Blob
-from c2conv.processes import same_import_path
+from c2conv.processes import start_process
 from c2conv.runtime.cancellation import CANCELLATION, Cancellation
 from c2conv.serving import model_process
 from c2conv.serving.batching import Policy
@@ -32,6 +31,7 @@ from c2conv.serving.settings import Settings
 
 _GRACE_SECONDS = 30  # past the timeout, for a run that is only compiling
 _LONGEST_PAUSE_SECONDS = 30
+_PRELOAD = "c2conv.serving.preload"
 _RESTARTING = "its engine is starting again"
 _PROCESSES = threading.Lock()  # multiprocessing's list of children is not thread-safe
 
@@ -136,8 +136,10 @@ class _Child:
         workers = source.config.workers or settings.workers
         ours, theirs = zip(*(socket.socketpair() for _ in range(1 + workers)))
         self._control, *self._channels = map(Channel, ours)
+        arguments = source, settings, theirs[0], theirs[1:]
         try:
-            self._process = _start_process(source, settings, theirs[0], theirs[1:])
+            with _PROCESSES:
+                self._process = start_process(model_process.main, arguments, _PRELOAD)
         finally:
             for end in theirs:
                 end.close()
@@ -208,20 +210,3 @@ class _Child:
             channel.close()
         with _PROCESSES:
             return self._process.exitcode
-
-
-def _start_process(*arguments: object) -> Any:
-    """On Linux, fork from a helper process that has imported c2conv, to save time and memory."""
-
-    def start(method: str) -> Any:
-        context: Any = multiprocessing.get_context(method)
-        process = context.Process(target=model_process.main, args=arguments)
-        process.start()
-        return process
-
-    with _PROCESSES, same_import_path():
-        if sys.platform == "linux":
-            multiprocessing.set_forkserver_preload(["c2conv.serving.preload"])
-            with suppress(OSError):  # the helper needs a socket in the temporary folder
-                return start("forkserver")
-        return start("spawn")
