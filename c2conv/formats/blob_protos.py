@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -71,7 +70,7 @@ def decode_blob(chunks: Sequence[memoryview]) -> Blob:
             most, is_frozen = map(int, proto.content.split() or (2**63 - 1, 0))
             return make_index(_assemble([decode_chunk(tensor)]), most, bool(is_frozen))
         elif proto.type == _MUTEX:
-            return threading.Lock()
+            return blobs.Mutex()
     except (DecodeError, ValueError, OverflowError, InvalidError) as error:
         raise DamagedBlobError(f"is damaged ({printable(str(error)) or 'cut short'})") from None
     return Serialized(str(proto.type), tuple(map(bytes, chunks)))

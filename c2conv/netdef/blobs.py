@@ -87,7 +87,18 @@ class Quantized:
     quantization: Quantization
 
 
-Mutex = type(threading.Lock())
+class Mutex(threading.Semaphore):
+    """A lock that concurrent nets share. Unlike Python's own it has a pickle, which is unlocked."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mutex, ()
+
+
+@dataclass(eq=False)
+class Flag:
+    """A boolean that concurrent nets share."""
+
+    is_set: bool = False
 
 
 @dataclass(eq=False)
@@ -95,7 +106,7 @@ class Counter:
     """A number that concurrent nets share."""
 
     count: int
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: Mutex = field(default_factory=Mutex)
 
 
 def stored(blob: Array | Quantized) -> Array:

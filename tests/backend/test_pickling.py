@@ -46,3 +46,21 @@ def test_an_index_keeps_its_keys_and_its_limit(frozen):
     index = make_index(np.array([7, 3]), 5, frozen)
     copy = copied(index)
     assert (type(copy), keys_of(copy).tolist(), copy.max_elements) == (type(index), [7, 3], 5)
+
+
+def test_a_copy_has_its_own_counter_mutex_and_flag():
+    init = b"""
+        op { type: "CreateCounter" output: "counter" arg { name: "init_count" i: 7 } }
+        op { type: "CreateMutex" output: "mutex" }
+        op { type: "CreateAtomicBool" output: "flag" }"""
+    net = b"""
+        op { type: "CountUp" input: "counter" output: "count" }
+        op { type: "AtomicFetchAdd" input: ["mutex", "x", "x"] output: ["sum", "before"] }
+        op { type: "CheckAtomicBool" input: "flag" output: "is_set" }
+        external_output: ["count", "sum", "is_set"]"""
+    feeds = {"x": np.array(2, "int32")}
+    model = c2conv.prepare(net, init, "native")
+    model.run(feeds)
+    copy = copied(model)
+    results = [[array.item() for array in m.run(feeds)] for m in (copy, copy, model)]
+    assert results == [[8, 4, False], [9, 4, False], [8, 4, False]]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import threading
-
 import numpy as np
 
-from c2conv.netdef.blobs import INT32, INT64, Array, Blob, Counter, Mutex
+from c2conv.netdef.blobs import INT32, INT64, Array, Blob, Counter, Flag, Mutex
 from c2conv.netdef.net import Op
 from c2conv.ops.core.types import check_dtype
 from c2conv.runtime.context import Context
@@ -17,7 +15,7 @@ from c2conv.runtime.registry import kernel
 @kernel("CreateMutex", stateful=True)
 def create_mutex(ctx: Context, op: Op) -> Blob:
     """Whoever stores an atomic operator's results holds it from the read to the write."""
-    return threading.Lock()
+    return Mutex()
 
 
 @kernel("AtomicIter", stateful=True)
@@ -36,15 +34,15 @@ def fetch_add(ctx: Context, op: Op, mutex: Blob, total: Array, term: Array) -> l
 
 
 @kernel("CreateAtomicBool", stateful=True)
-def create_flag(ctx: Context, op: Op) -> threading.Event:
-    return threading.Event()
+def create_flag(ctx: Context, op: Op) -> Flag:
+    return Flag()
 
 
 @kernel("ConditionalSetAtomicBool", "CheckAtomicBool", stateful=True)
 def use_flag(ctx: Context, op: Op, flag: Blob, condition: Array | None = None) -> Array:
     if condition is not None and condition.item():
-        expect_object(threading.Event, flag).set()
-    return np.array([expect_object(threading.Event, flag).is_set()])
+        expect_object(Flag, flag).is_set = True
+    return np.array([expect_object(Flag, flag).is_set])
 
 
 @kernel("CreateCounter", stateful=True)
