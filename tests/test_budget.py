@@ -125,3 +125,30 @@ def test_nested_loops_are_inferred_within_the_budget(monkeypatch):
     monkeypatch.setenv("C2CONV_MAX_LOAD_WORK", "1000000")
     with pytest.raises(LimitError, match="inferring nested nets"):
         _ = load_model(net.encode(), None, declared, ["s"]).outputs
+
+
+def test_separate_loops_share_the_budget():
+    def loops(count):
+        body = f'arg {{ name: "loop_net" n {{ {RELU * 10} }} }}'
+        loop = f'op {{ type: "While" input: ["k", "s"] output: "s" {body} }}'
+        return (loop * count).encode()
+
+    declared = {"s": (1, [1]), "k": (9, [1])}
+    c2conv.caffe2_to_onnx(loops(1), value_info=declared)
+    with pytest.raises(LimitError, match="inferring nested nets"):
+        c2conv.caffe2_to_onnx(loops(20), value_info=declared)
+
+
+def test_folding_gets_only_what_the_init_net_has_left():
+    """Weights that the init net computes raise no limit, as those in a file do."""
+    net = b"""
+        op { type: "Relu" input: "s" output: "t" }
+        op { type: "Relu" input: "t" output: "t" }
+        op { type: "Add" input: ["x", "t"] output: "y" }"""
+
+    def folded_operators(init):
+        nodes = c2conv.caffe2_to_onnx(net, init, {"x": (1, [1])}).graph.node
+        return 2 - sum(node.op_type == "Relu" for node in nodes)
+
+    assert folded_operators({"s": np.ones(200_000, "f")}) == 2
+    assert folded_operators(ones(200_000).encode()) == 0

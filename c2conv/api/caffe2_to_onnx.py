@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from c2conv import progress
+from c2conv.budget import one_budget
 from c2conv.converters.to_onnx.custom import CustomConversion
 from c2conv.converters.to_onnx.driver import Conversion
 from c2conv.converters.to_onnx.passes import finish_for
@@ -25,6 +26,7 @@ from c2conv.ops.core.arguments import warn_of_unread_arguments
 from c2conv.runtime.executor import evaluate
 
 
+@one_budget()
 def caffe2_to_onnx(
     predict_net: NetSource,
     init_net: WeightSource | None = None,
@@ -57,6 +59,7 @@ def caffe2_to_onnx(
     return ir.to_proto(exported)
 
 
+@one_budget()
 def export_model(
     model: Model,
     opset: int | None = None,

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from c2conv.backend.engines.ort import output_types
+from c2conv.budget import one_budget
 from c2conv.converters.to_caffe2 import import_with_defaults
 from c2conv.formats.onnx_reader import OnnxSource, load_onnx
 from c2conv.netdef.schema import NetDef
 
 
+@one_budget()
 def onnx_to_caffe2(model: OnnxSource, *, wrap_unsupported: bool = False) -> tuple[NetDef, NetDef]:
     """Convert an ONNX model (a ModelProto, a file's bytes or a path) to `(init_net, predict_net)`.
 

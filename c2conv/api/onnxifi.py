@@ -6,12 +6,14 @@ from collections.abc import Collection
 
 from c2conv.backend.onnxifi_nets import partition
 from c2conv.backend.options import Options
+from c2conv.budget import one_budget
 from c2conv.formats.nets import NetSource
 from c2conv.loading.hints import ShapeHints, load_hinted
 from c2conv.loading.sources import WeightSource
 from c2conv.netdef.schema import NetDef
 
 
+@one_budget()
 def onnxifi(
     predict_net: NetSource,
     init_net: WeightSource | None = None,

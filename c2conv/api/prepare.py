@@ -14,6 +14,7 @@ from c2conv.backend.feeds import Feeds, Outputs
 from c2conv.backend.net_plans import NetPlans
 from c2conv.backend.options import TUNE_SECONDS, Options
 from c2conv.backend.prepared import PreparedModel
+from c2conv.budget import one_budget
 from c2conv.errors import ModelError
 from c2conv.formats.files import keeping_pipes
 from c2conv.formats.nets import NetSource, is_compiled, is_onnx
@@ -23,6 +24,7 @@ from c2conv.netdef.blobs import Blob, Quantized
 
 
 @keeping_pipes()
+@one_budget()
 def prepare(
     model: NetSource,
     init_net: WeightSource | None = None,

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from c2conv import progress
+from c2conv.budget import one_budget
 from c2conv.converters import caffe2_nodes
 from c2conv.converters.opsets import upgraded
 from c2conv.converters.to_caffe2.graph import types_at_caffe2_nodes
@@ -33,6 +34,7 @@ _DOMAINS = (caffe2_nodes.OWN_DOMAIN, caffe2_nodes.PYTORCH_DOMAIN, caffe2_nodes.A
 _ADVICE = "`c2conv run` and `c2conv.run_model` need no standard form for Caffe2's operators."
 
 
+@one_budget()
 def standardize(
     model: OnnxSource, opset: int | None = None, target: str | None = None
 ) -> onnx.ModelProto:

@@ -58,6 +58,7 @@ def command(
     a symbolic batch size. A model over 2 GB gets its weights in FILE.data.
     """
     from c2conv.api.caffe2_to_onnx import export_model
+    from c2conv.budget import one_budget
     from c2conv.converters.to_onnx.renaming import rename_interface
     from c2conv.formats.files import STANDARD_STREAM
     from c2conv.formats.onnx_writer import write_onnx
@@ -67,8 +68,9 @@ def command(
     if len(new_names := dict(rename)) < len(rename):
         raise ModelError("--rename is given twice for one name. Keep one")
     model.check_outputs(output, None if output == STANDARD_STREAM else f"{output}.data")
-    loaded = model.load()
-    exported = export_model(loaded, opset, name, allow_custom_ops, target)
+    with one_budget():
+        loaded = model.load()
+        exported = export_model(loaded, opset, name, allow_custom_ops, target)
     if verify:
         from c2conv.diagnostics.verifying import verify_export
 

@@ -27,15 +27,17 @@ def command(model: ModelArguments, check: bool, as_json: bool) -> None:
     It also shows a Caffe2 net's memory before and after `optimize`, and lists whatever
     c2conv cannot run or convert.
     """
+    from c2conv.budget import one_budget
     from c2conv.diagnostics.inspecting import inspect_caffe2, inspect_onnx
     from c2conv.formats.nets import is_onnx
     from c2conv.formats.onnx_reader import load_onnx
 
-    if is_onnx(model.path):
-        model.refuse_flags("the inspection of an ONNX model")
-        found = inspect_onnx(load_onnx(model.path))
-    else:
-        found = inspect_caffe2(model.load())
+    with one_budget():
+        if is_onnx(model.path):
+            model.refuse_flags("the inspection of an ONNX model")
+            found = inspect_onnx(load_onnx(model.path))
+        else:
+            found = inspect_caffe2(model.load())
     if as_json:
         console.print_json(_as_json(found))
     else:

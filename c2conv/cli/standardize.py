@@ -27,11 +27,13 @@ def command(path: str, output: str, opset: int | None, target: str | None) -> No
     is replaced by standard nodes, and the others stay.
     """
     from c2conv.api.standardize import standardized
+    from c2conv.budget import one_budget
     from c2conv.formats.onnx_reader import load_onnx
     from c2conv.formats.onnx_writer import write_onnx
 
     ModelArguments(path).check_outputs(output, f"{output}.data")
-    model = standardized(load_onnx(path), opset, target)
+    with one_budget():
+        model = standardized(load_onnx(path), opset, target)
     written = write_onnx(model, output)
     if all(map(os.path.isfile, written)):
         console.note(

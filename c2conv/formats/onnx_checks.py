@@ -81,7 +81,7 @@ def check_expansion(model: onnx.ModelProto) -> None:
     written = len(model.graph.node) + sum(len(function.node) for function in model.functions)
     stored = sum(part.ByteSize() for part in (*model.graph.node, *model.functions))
     work = (size.nodes - written) * STEP_WORK
-    Budget(stored).check("inlining the model's functions", size.bytes, work)
+    Budget(stored).spend("inlining the model's functions", size.bytes, work)
 
 
 def _total(sizes: Iterable[_Size]) -> _Size:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from c2conv.budget import one_budget
 from c2conv.errors import ModelError, listed, warn
 from c2conv.formats.checkpoints import Checkpoint, read_net_or_checkpoint
 from c2conv.formats.configured import Configured
@@ -19,6 +20,7 @@ from c2conv.netdef.net import Net
 from c2conv.runtime.file_access import files_are_allowed
 
 
+@one_budget()
 def extract_weights(
     path: PathLike,
     init_net: PathLike | None = None,

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, cast
 
+from c2conv.budget import one_budget
 from c2conv.errors import ModelError, UnsupportedError, listed, warn
 from c2conv.formats.checkpoints import Checkpoint, read_net_or_checkpoint, replica_of
 from c2conv.formats.configured import Configured, is_config
@@ -101,6 +102,7 @@ def _check_roles(predict: Net, init: Net | Mapping[str, Blob] | None) -> None:
         )
 
 
+@one_budget()
 def load_model(
     predict_net: NetSource,
     init_net: WeightSource | None = None,

@@ -127,7 +127,7 @@ class _MeteredContext(Context):
         read = [*map(stored, inputs)]
         size = bytes_in(array for array in map(stored, outputs) if not is_view(array, read))
         if is_stored:
-            self._budget.stored += size
+            self._budget.add_stored(size)
         else:
             self._budget.spend(self.task, size, work + STEP_WORK * is_nested)
         return outputs

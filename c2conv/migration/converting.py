@@ -19,6 +19,7 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from c2conv.api.caffe2_to_onnx import export_model
+from c2conv.budget import one_budget
 from c2conv.diagnostics.verifying import backend_for, split_backend, verify_model
 from c2conv.errors import FileError, ModelError, ModelWarning, listed
 from c2conv.formats.archives import read_blobs
@@ -122,11 +123,12 @@ def _is_unchanged(earlier: Entry, entry: Entry, job: Job) -> bool:
 def _convert(job: Job, entry: Entry) -> None:
     """Fill in the entry step by step, so that a failure keeps what was learned before it."""
     settings = job.settings
-    with _timed(entry, "load"):
-        model = _load(job.source, entry["decisions"])
-    with _timed(entry, "convert"):
-        exported = export_model(model, settings.opset, target=settings.target)
-        exported.metadata_props[f"{MARK}.sources"] = json.dumps(entry["sources"])
+    with one_budget():
+        with _timed(entry, "load"):
+            model = _load(job.source, entry["decisions"])
+        with _timed(entry, "convert"):
+            exported = export_model(model, settings.opset, target=settings.target)
+    exported.metadata_props[f"{MARK}.sources"] = json.dumps(entry["sources"])
     reasons = model.with_optional_inputs().input_reasons
     entry["inputs"] = [
         _typed(value) | {"reason": reasons.get(value.name or "")} for value in exported.graph.inputs

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from c2conv.budget import one_budget
 from c2conv.errors import ModelError, listed
 from c2conv.formats.nets import NetSource
 from c2conv.loading.hints import ShapeHints, load_hinted
@@ -20,6 +21,7 @@ from c2conv.runtime.executor import evaluate
 from c2conv.runtime.memory.sharing import Sharing, plan_sharing
 
 
+@one_budget()
 def plan_memonger(
     predict_net: NetSource,
     init_net: WeightSource | None = None,

@@ -66,7 +66,7 @@ class Builder:
 
     def weight(self, array: Array) -> Value:
         """Make a constant that the model stores. Weights raise the limit on folded constants."""
-        self._budget.stored += array.nbytes
+        self._budget.add_stored(array.nbytes)
         return Value(self, Slot(constant=array), array.dtype, array.shape)
 
     def constant(self, array: Array) -> Value:

@@ -56,7 +56,7 @@ class Folder:
             return ()
         size, work = cost_of(op, inputs, outputs)
         if holds_its_results(op):
-            self._budget.stored += size
+            self._budget.add_stored(size)
         elif not self._budget.spend_on_folding(size, work):
             return ()
         blobs = [t.holding(t.const) for t in inputs if t.const is not None]
