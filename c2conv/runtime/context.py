@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,10 @@ class Context:
         if seed not in self._generators:
             self._generators[seed] = np.random.default_rng(seed)
         return self._generators[seed]
+
+    def host_kernel(self, op: Op) -> Callable[..., list[Blob]] | None:
+        """Return the kernel of an operator that only a trusted script may run, such as Python."""
+        return None
 
     def nested(self) -> Context:
         """Return the context for the kernels of a nested net."""

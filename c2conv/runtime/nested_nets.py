@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from c2conv.caches import BoundedCache
 from c2conv.errors import InvalidError, listed
 from c2conv.netdef.blobs import Blob
-from c2conv.netdef.net import Net
+from c2conv.netdef.net import Net, Op
 from c2conv.ops.core.inference import graph_of
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import Executor
@@ -26,12 +26,18 @@ def run_net(
     """Run a nested net on `blobs`, and return the last values of the blobs named in `outputs`."""
     cache = _executors.get(net) or _executors.setdefault(net, BoundedCache(_EXECUTORS_PER_NET))
     key = frozenset(blobs), tuple(outputs)
-    executor = cache.get(key, lambda: _make_executor(net, *key))
+    executor = cache.get(key, lambda: _make_executor(context, net, *key))
     return executor.run_steps([blobs[name] for name in executor.inputs], context.nested())
 
 
-def _make_executor(net: Net, defined: frozenset[str], outputs: tuple[str, ...]) -> Executor:
-    graph = graph_of(net, defined, outputs).pruned(has_effect)
+def _make_executor(
+    context: Context, net: Net, defined: frozenset[str], outputs: tuple[str, ...]
+) -> Executor:
+    def must_run(op: Op) -> bool:
+        return has_effect(op) or any(map(context.host_kernel, (op, *op.nested_ops())))
+
+    graph = graph_of(net, defined, outputs).pruned(must_run)
     if missing := [name for name in graph.sources if name not in defined]:
         raise InvalidError(f"its nested net needs {listed(missing)}, which nothing supplies")
-    return Executor(graph)
+    hosted = {node: run for node in graph.nodes if (run := context.host_kernel(node.op))}
+    return Executor(graph, functions=hosted)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from c2conv.compat.execution import host_operators, immediate
+from c2conv.compat.execution.control_flow import CONTROL_TYPES
 from c2conv.compat.execution.workspaces import Workspace
 from c2conv.compat.python import scope, utils
 from c2conv.netdef.schema import Argument, DeviceOption, OperatorDef
@@ -16,7 +17,7 @@ _Net: TypeAlias = Any  # the class in nets.py, which imports this file
 
 
 def operator_types() -> set[str]:
-    return {op_type for op_type, _ in KERNELS.all()}.union(host_operators.HOST_TYPES)
+    return {op_type for op_type, _ in KERNELS.all()}.union(host_operators.HOST_TYPES, CONTROL_TYPES)
 
 
 _cached_types = cache(operator_types)

@@ -18,8 +18,9 @@ import numpy as np
 
 from c2conv.compat.execution.handles import Tensor
 from c2conv.compat.execution.state import Store
+from c2conv.compat.execution.statistics import STATISTICS_OPERATORS
 from c2conv.errors import InvalidError, printable
-from c2conv.netdef.blobs import FLOAT32, Array, Blob
+from c2conv.netdef.blobs import FLOAT32, STRING, Array, Blob
 from c2conv.netdef.net import Op
 
 
@@ -129,14 +130,21 @@ def _accumulate(store: Store, op: Op, x: Array) -> Array:
     return x + op.get_float("gamma", 1) * old
 
 
+def _blob_names(store: Store, op: Op) -> Array:
+    holder = store if op.get_bool("include_shared", True) else getattr(store, "own", store)
+    return np.array([name.encode() for name in list(holder.blobs)], STRING)
+
+
 HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Accumulate": _accumulate,
     "Assert": _assert,
     "Fail": _fail,
     "Free": _free,
+    "GetAllBlobNames": _blob_names,
     "Print": _print,
     "Sleep": _sleep,
     "Summarize": _summarize,
+    **STATISTICS_OPERATORS,
 }
 PYTHON_OPERATORS = ("Python", "PythonGradient")
 HOST_TYPES = frozenset({*HOST_OPERATORS, *PYTHON_OPERATORS})

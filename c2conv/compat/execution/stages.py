@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,7 +15,13 @@ import numpy as np
 from c2conv.backend.options import Options
 from c2conv.backend.planner import Planner
 from c2conv.backend.planners import Planners
-from c2conv.compat.execution.host_operators import HOST_OPERATORS, PYTHON_OPERATORS, run_python
+from c2conv.compat.execution.children import ChildStore
+from c2conv.compat.execution.host_operators import (
+    HOST_OPERATORS,
+    HOST_TYPES,
+    PYTHON_OPERATORS,
+    run_python,
+)
 from c2conv.compat.execution.state import Deferred, Store
 from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import Array, Blob, Mutex, stored
@@ -46,9 +53,9 @@ class Seeds:
 class NetContext(Context):
     """The kernels' context for one run of a net in a workspace."""
 
-    def __init__(self, seeds: Seeds) -> None:
+    def __init__(self, seeds: Seeds, store: Store, stop: threading.Event) -> None:
         super().__init__()
-        self._seeds = seeds
+        self._seeds, self.store, self.stop = seeds, store, stop
         self.overwritable: dict[int, Array] = {}
         """The inputs that an update may change in place, by the address of their data."""
 
@@ -58,6 +65,10 @@ class NetContext(Context):
             seed = device.random_seed if device.HasField("random_seed") else self._seeds.of_net
             self._seeds.generators[key] = np.random.default_rng(seed)
         return self._seeds.generators[key]
+
+    def host_kernel(self, op: Op) -> Callable[..., list[Blob]] | None:
+        # Accumulate needs its last output, which a nested net's graph does not keep.
+        return _run_nested_host if op.type in HOST_TYPES - {"Accumulate"} else None
 
     def writable(self, array: Array) -> Array:
         """Skip the copy where possible, so a sparse update does not copy its whole table."""
@@ -112,6 +123,15 @@ class EffectStage:
         if host := HOST_OPERATORS.get(self._op.type):
             return lambda context, op, *inputs: host(store, op, *inputs)
         return load if self._op.type == "Load" else KERNELS.require(self._op).function
+
+
+def _run_nested_host(context: NetContext, op: Op, *inputs: Blob) -> list[Blob]:
+    """Run a host operator inside a kernel's nested net, whose blobs are in no workspace."""
+    store = ChildStore(context.store)
+    store.own.declare(op.outputs)
+    store.own.write(op.inputs, inputs)
+    EffectStage(op).run(store, context)
+    return [store.blobs[name] for name in op.outputs]
 
 
 def checksum(blob: Blob) -> int:

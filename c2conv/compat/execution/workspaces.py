@@ -132,7 +132,8 @@ class Workspace:
             net.run()
         work: list[Callable[[], None]] = [net.run]
         if by_operator:
-            work += [partial(net.run_stages, [stage]) for stage in net.stages(by_operator=True)]
+            stages = net.stages(self.store, by_operator=True)
+            work += [partial(net.run_stages, [stage], self.store) for stage in stages]
         seconds = [0.0] * (1 + len(net.net.ops))
         for index in [0] * runs + [*range(1, len(work))] * runs:
             start = time.perf_counter()

@@ -33,13 +33,13 @@ def copy(op: Op, x: TensorType, device_of: TensorType | None = None) -> TensorTy
     return x.like()
 
 
-@shape_rule("DataCouple", demands=like_result)
+@shape_rule("DataCouple", "AsyncNetBarrier", demands=like_result, ignores=["cross_device"])
 def data_couple(op: Op, *inputs: TensorType) -> list[TensorType]:
     check_coupled(op)
     return [x.like() for x in inputs]
 
 
 def check_coupled(op: Op) -> None:
-    """DataCouple only orders operators, by seeming to write its first inputs."""
+    """DataCouple and AsyncNetBarrier only order operators, by seeming to write their inputs."""
     if op.outputs != op.inputs[: len(op.outputs)]:
         raise InvalidError("each of its outputs must be the input at the same position")

@@ -12,3 +12,4 @@ def cases():
     yield single("StopGradient", integers(3))
     yield single("CopyOnDeviceLike", floats(2), floats(3))
     yield single("DataCouple", floats(2), floats(3), floats(1), outputs=["x0", "x1"])
+    yield single("AsyncNetBarrier", floats(2), floats(3), outputs=["x0", "x1"])

@@ -14,7 +14,7 @@ def copy(ctx: Context, op: Op, x: Blob, device_of: Blob = None) -> tuple[Blob]:
     return (x,)
 
 
-@kernel("DataCouple", aliases=True)
+@kernel("DataCouple", "AsyncNetBarrier", aliases=True)
 def data_couple(ctx: Context, op: Op, *inputs: Blob) -> tuple[Blob, ...]:
     check_coupled(op)
     return inputs

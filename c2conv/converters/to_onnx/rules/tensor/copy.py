@@ -14,6 +14,6 @@ def copy(g: Builder, op: Op, x: Value, device_of: Value | None = None) -> Value:
     return x
 
 
-@export_rule("DataCouple")
+@export_rule("DataCouple", "AsyncNetBarrier")
 def data_couple(g: Builder, op: Op, *inputs: Value) -> tuple[Value, ...]:
     return inputs
