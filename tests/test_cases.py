@@ -109,6 +109,8 @@ def test_every_pure_operator_has_a_case():
         and not (rule.stateful or rule.random is True)
     }
     needs_a_gpu_to_record = {("CopyCPUToGPU", ""), ("CopyGPUToCPU", "")}
+    # tests/compat/test_parallel.py checks these.
+    needs_a_gpu_to_record |= {k for k in ours if k[0].startswith(("NCCL", "FP16Mom", "FP32Mom"))}
     not_in_caffe2 = {("RecurrentNetworkBackward", "")}  # tests/compat checks its results
     # Detectron's operators need a GPU, and ours are in no Caffe2. See test_detectron_operators.py.
     detectrons = "AffineNd GroupSpatialSoftmax PSRoIPool RoIPoolF SpatialNarrowAs UpsampleNearest"

@@ -325,6 +325,7 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
     if weight_decay > 0:
         decay = model.param_init_net.ConstantFill([], "wd", shape=[1], value=float(weight_decay))
         one = model.param_init_net.ConstantFill([], "ONE", shape=[1], value=1.0)
-        for weight in model.weights:
+        in_scope = set(model.GetParams())  # data_parallel_model calls this once for each device
+        for weight in filter(in_scope.__contains__, model.weights):
             grad = model.param_to_grad[weight]
             model.net.WeightedSum([grad, one, weight, decay], grad)

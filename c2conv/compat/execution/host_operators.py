@@ -16,7 +16,9 @@ from typing import Any
 
 import numpy as np
 
+from c2conv.compat.execution.collectives import COLLECTIVES
 from c2conv.compat.execution.handles import Tensor
+from c2conv.compat.execution.rendezvous import STORE_OPERATORS
 from c2conv.compat.execution.state import Store
 from c2conv.compat.execution.statistics import STATISTICS_OPERATORS
 from c2conv.errors import InvalidError, printable
@@ -145,6 +147,8 @@ HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Sleep": _sleep,
     "Summarize": _summarize,
     **STATISTICS_OPERATORS,
+    **COLLECTIVES,
+    **STORE_OPERATORS,
 }
 PYTHON_OPERATORS = ("Python", "PythonGradient")
 HOST_TYPES = frozenset({*HOST_OPERATORS, *PYTHON_OPERATORS})

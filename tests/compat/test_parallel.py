@@ -1,0 +1,146 @@
+"""Several devices in one process. scripts/parallel.py compares more of this with real Caffe2."""
+
+import argparse
+
+import numpy as np
+import pytest
+
+from c2conv.compat.python import (
+    core,
+    experiment_util,
+    model_helper,
+    muji,
+    optimizer,
+    rnn_cell,
+    workspace,
+)
+from c2conv.compat.python import data_parallel_model as dpm
+from tests.support import parallel
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*GPU")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"parallelize": dpm.Parallelize_GPU, "use_nccl": True, "optimize_gradient_memory": True},
+        {"shared_model": True},
+        {"batch_norm": True, "combine_spatial_bn": True, "dynamic_memory_management": True},
+        {"batch_norm": True, "combine_spatial_bn": True, "shared_model": True},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_three_devices_end_with_the_weights_of_one(options):
+    whole = parallel.train(parallel.build([0], batch_norm=options.get("batch_norm")))
+    found = parallel.train(parallel.build([3, 0, 1], **options))
+    assert len(found["table"]) == (1 if "shared_model" in options else 3)
+    for name, (expected,) in whole.items():
+        for copy in found[name]:
+            np.testing.assert_allclose(copy, expected, 1e-4, 1e-5, err_msg=name)
+
+
+def test_a_shared_models_checkpoint_has_its_parameters_and_their_momentum():
+    model = parallel.build([0, 1], shared_model=True)
+    weights = parallel.train(model)
+    assert {"cpu_0/table", "cpu_0/h_w_momentum", "common"} < dpm.GetCheckpointParams(model)
+    assert "common_momentum" in dpm.GetCheckpointParams(model)
+    dpm.FinalizeAfterCheckpoint(model)
+    assert not workspace.HasBlob("cpu_1/table")
+    assert [workspace.FetchBlob("cpu_0/table").tolist()] == weights["table"]
+
+
+def test_a_shared_model_reaches_into_recurrent_nets():
+    def forward(model, scale):
+        init = model.param_init_net
+        zeros = init.ConstantFill([], "zeros", shape=[1, 2, 3])
+        lengths = init.ConstantFill([], "lengths", shape=[2], value=2, dtype=core.DataType.INT32)
+        x = init.ConstantFill([], "x", shape=[2, 2, 3], value=1.0)
+        y = rnn_cell.LSTM(model, x, lengths, (zeros, zeros), 3, 3, "lstm")[0]
+        return [model.Scale(model.SumElements(y, "sum"), "loss", scale=scale)]
+
+    def trained(devices):
+        workspace.ResetWorkspace()
+        model = model_helper.ModelHelper()
+        options = {"optimizer_builder_fun": lambda m: optimizer.build_sgd(m, 0.1)}
+        dpm.Parallelize_CPU(model, str, forward, devices=devices, shared_model=True, **options)
+        model.param_init_net.set_rand_seed(1, sequence_seed=False)
+        dpm.RunInitNet(model)
+        dpm.RunNet(model, 3)
+        return np.concatenate([workspace.FetchBlob(param).ravel() for param in model.params])
+
+    np.testing.assert_allclose(trained([0, 1]), trained([0]), 1e-5, 1e-6)
+
+
+def test_sharing_gradient_memory_leaves_fewer_blobs_but_keeps_the_excluded():
+    model = parallel.build([0, 1])
+    workspace.RunNetOnce(model.param_init_net)
+    before = model.net.UsedBlobNames()
+    dpm.OptimizeGradientMemory(model, {"ids": [9], "lengths": [6]}, ["t_grad"], False)
+    assert len(model.net.UsedBlobNames()) < len(before)
+    assert {"cpu_0/t_grad", "cpu_1/t_grad"} < model.net.UsedBlobNames()
+
+
+def test_mistakes_are_named():
+    with pytest.raises(ValueError, match="the devices must differ"):
+        parallel.build([0, 0])
+    with core.NameScope("outer"), pytest.raises(AssertionError, match="outside them"):
+        parallel.build([0])
+    with pytest.raises(AssertionError, match="a list of loss blobs"):
+        dpm.Parallelize_CPU(model_helper.ModelHelper(), str, lambda *_: None, str, devices=[0])
+    with pytest.raises(ValueError, match="Call Parallelize first"):
+        dpm.GetCheckpointParams(model_helper.ModelHelper())
+
+
+A, B = [[1, 2], [3, 4]], [[10, 20], [30, 40]]
+SUM = [[11, 22], [33, 44]]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "expected"),
+    [
+        ("NCCLAllreduce", [SUM, SUM]),
+        ("NCCLReduce", [SUM]),
+        ("NCCLBroadcast", [B, B]),
+        ("NCCLAllGather", [[A, B], [A, B]]),
+        ("NCCLReduceScatter", SUM),
+    ],
+)
+def test_nccl_operators(op_type, expected):
+    workspace.FeedBlob("a", np.array(A, "float16"))
+    workspace.FeedBlob("b", np.array(B, "float16"))
+    net, outputs = core.Net("net"), ["a", "b"][: len(expected)]
+    root = 1 if op_type in ("NCCLReduce", "NCCLBroadcast") else None
+    getattr(net, op_type)(["a", "b"], outputs, root=root)
+    shapes, _ = workspace.InferShapesAndTypes([net])
+    workspace.RunNetOnce(net)
+    for name, values in zip(outputs, expected):
+        np.testing.assert_array_equal(workspace.FetchBlob(name), np.float16(values), strict=True)
+        assert shapes[name] == list(np.shape(values))
+
+
+def test_muji_gives_each_gpu_the_sum():
+    for gpu in range(3):
+        workspace.FeedBlob(f"x{gpu}", np.float32([gpu + 1]), muji.OnGPU(gpu))
+    results = muji.Allreduce(net := core.Net("net"), ["x0", "x1", "x2"], "_sum")
+    workspace.RunNetOnce(net)
+    assert results == ["x0_sum", "x1_sum", "x2_sum"]
+    assert [x.tolist() for x in workspace.FetchBlobs(results)] == [[6]] * 3
+
+
+def test_the_trainers_log_has_a_header_and_a_row_for_each_call(tmp_path, monkeypatch):
+    class Keeper(experiment_util.ExternalLogger, list):
+        set_runtime_args = log = list.append
+
+    monkeypatch.chdir(tmp_path)
+    log = experiment_util.ModelTrainerLog("run", argparse.Namespace(lr=1), [kept := Keeper()])
+    log.log(10, 1, {"loss": 2.5, "epoch": 0})
+    log.log(30, 2, {"loss": 1.5, "epoch": 1})
+    _, header, _, last = (tmp_path / log.filename).read_text().splitlines()
+    row = dict(zip(header.split(","), last.split(","), strict=True))
+    assert [row[key] for key in ("input_count", "cumulative_input_count", "loss")] == [
+        "20",
+        "30",
+        "1.5",
+    ]
+    assert (kept[0]["lr"], kept[2]["epoch"]) == (1, 1)
