@@ -15,6 +15,7 @@ from c2conv.compat.python import (
     workspace,
 )
 from c2conv.compat.python import data_parallel_model as dpm
+from c2conv.compat.python.modeling import initializers
 from tests.support import parallel
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*GPU")
@@ -144,3 +145,42 @@ def test_the_trainers_log_has_a_header_and_a_row_for_each_call(tmp_path, monkeyp
         "1.5",
     ]
     assert (kept[0]["lr"], kept[2]["epoch"]) == (1, 1)
+
+
+def half_model(build, initializer, **options):
+    """Take three steps on the sum of a parameter, whose gradient is 1."""
+    model = model_helper.ModelHelper()
+    param = model.create_param("w", [2], initializer("ConstantFill", value=1.0))
+    x = (
+        model.HalfToFloat(param, "x")
+        if initializer is initializers.PseudoFP16Initializer
+        else param
+    )
+    model.AddGradientOperators([model.SumElements(x, "loss")])
+    build(model, **options)
+    workspace.RunNetOnce(model.param_init_net)
+    workspace.CreateNet(model.net)
+    workspace.RunNet(model.net, 3)
+
+
+def test_multi_precision_sgd_keeps_steps_that_float16_would_lose():
+    build, rate = optimizer.build_multi_precision_sgd, {"base_learning_rate": 2e-4}
+    half_model(build, initializers.PseudoFP16Initializer, **rate)
+    np.testing.assert_allclose(workspace.FetchBlob("w_fp32"), 1 - 6e-4, 1e-6)
+    np.testing.assert_array_equal(workspace.FetchBlob("w"), np.float16([1 - 6e-4] * 2), strict=True)
+    half_model(build, initializers.ReversePseudoFP16Initializer, **rate)
+    assert workspace.FetchBlob("w_fp16")[0] == np.float16(1 - 6e-4)
+    half_model(optimizer.build_fp16_sgd, initializers.PseudoFP16Initializer, **rate)
+    assert workspace.FetchBlob("w").tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("initializer", "dtype"),
+    [(initializers.PseudoFP16Initializer, "float16"), (initializers.Initializer, "float32")],
+)
+def test_fp16_sgd_decays_and_keeps_momentum(initializer, dtype):
+    options = {"momentum": 0.5, "weight_decay": 1.0, "nesterov": False}
+    half_model(optimizer.build_fp16_sgd, initializer, base_learning_rate=0.25, **options)
+    # The steps are 0.5, 0.25 + 0.375 and 0.3125 + 0.21875.
+    expected = np.array([-0.65625] * 2, dtype)
+    np.testing.assert_array_equal(workspace.FetchBlob("w"), expected, strict=True)

@@ -184,7 +184,7 @@ def _replicate(
 def _replicas_of(model: Model) -> Replicas:
     if replicas := vars(model).get("_replicas"):
         return replicas
-    if "_devices" not in vars(model) or not model._devices:
+    if not model._devices:
         raise ValueError(f"the model {model.name!r} has no devices. Call Parallelize first")
     # Some scripts build a model for one device themselves, and only set these attributes.
     return Replicas(model._device_type, model._devices, model.param_init_net, None, 0)
@@ -212,7 +212,7 @@ def _add_forward_passes(
 
 
 def _add_backward_passes(model: Model) -> None:
-    seeds = {}
+    seeds: dict[Any, Any] = {}
     for device, losses in model._losses_by_gpu.items():
         if not isinstance(losses, list) or not all(
             isinstance(loss, core.BlobReference) for loss in losses

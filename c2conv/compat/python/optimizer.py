@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from c2conv.compat import missing_from
+from c2conv.compat.building.mixed_precision import FP16SgdOptimizer, MultiPrecisionSgdOptimizer
 from c2conv.compat.building.optimizer_base import (  # noqa: F401
     AuxOptimizerParams,
     Optimizer,
@@ -119,6 +120,8 @@ build_adadelta = _builder(AdadeltaOptimizer)
 build_adagrad = _builder(AdagradOptimizer)
 build_adam = _builder(AdamOptimizer)
 build_decay_adagrad = _builder(DecayAdagradOptimizer)
+build_fp16_sgd = _builder(FP16SgdOptimizer)
+build_multi_precision_sgd = _builder(MultiPrecisionSgdOptimizer)
 build_rms_prop = _builder(RmsPropOptimizer)
 build_sgd = _builder(SgdOptimizer)
 build_storm = _builder(StormOptimizer)

@@ -88,6 +88,17 @@ def momentum(
     ]
 
 
+@kernel("FP16MomentumSGDUpdate", "FP32MomentumSGDUpdate")
+def decayed_momentum(
+    ctx: Context, op: Op, grad: Array, velocity: Array, lr: Array, param: Array
+) -> list[Array]:
+    op.get_bool("fp32_update")  # without it a GPU rounds every product to float16. We never do
+    stored = grad, velocity, param
+    grad, velocity, param = (x.astype(np.float32).reshape(param.shape) for x in stored)
+    results = _momentum(op, lr, param, velocity, grad + op.get_float("weight_decay", 0) * param)
+    return [result.astype(x.dtype) for result, x in zip(results[::-1], stored)]
+
+
 @kernel("SparseMomentumSGDUpdate", mutates=True)
 def sparse_momentum(
     ctx: Context, op: Op, grad: Array, velocity: Array, lr: Array, param: Array, indices: Array
