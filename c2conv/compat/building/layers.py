@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from c2conv.compat.building import control_ops
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import core
 from c2conv.compat.python.model_helper import ModelHelper
@@ -138,6 +139,8 @@ def _plain(op_type: str, has_engine: bool = False) -> Layer:
 
 
 LAYERS |= {
+    "cond": control_ops.cond,
+    "loop": control_ops.loop,
     "conv": _convolution("Conv", 2),
     "group_conv": _convolution("Conv", 2),
     "conv_nd": _convolution("Conv", None),

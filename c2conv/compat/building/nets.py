@@ -124,6 +124,9 @@ class Net(NetRecords):
     def get_attributes(self, name: str) -> list[Any]:
         return [obj for key, obj in self._attributes if key == name]
 
+    def copy_attributes(self, other: Net) -> None:
+        self._attributes += other._attributes
+
     def LogInfo(self, *msg_or_blobs: Any) -> None:
         """Print texts and blobs when the net runs."""
         for item in msg_or_blobs:
