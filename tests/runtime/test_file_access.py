@@ -26,6 +26,7 @@ def run(ops, outputs="y", **feeds):
         SAVE,
         make_op("Load", [], ["z"], **DB),
         make_op("CreateDB", [], ["z"], **DB),
+        make_op("CreateTextFileReader", [], ["z"], filename="x.txt", field_types=[1]),
         make_op("Checkpoint", ["x"], [], **DB),
         make_op("DBExists", [], ["z"], db_name="x.db"),
         make_op("If", ["x"], [], then_net=make_net([SAVE])),
@@ -43,6 +44,7 @@ def test_refused_by_default(op, tmp_path, monkeypatch):
     "reader",
     [
         make_op("TensorProtosDBInput", ["x"], ["z"]),
+        make_op("TextFileReaderRead", ["x"], ["z"]),
         make_op("ImageInput", [], ["z", "label"], batch_size=1, scale=1, crop=1, **DB),
     ],
     ids=lambda op: op.type,

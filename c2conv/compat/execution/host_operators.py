@@ -19,11 +19,16 @@ import numpy as np
 from c2conv.compat.execution.collectives import COLLECTIVES
 from c2conv.compat.execution.handles import Tensor
 from c2conv.compat.execution.rendezvous import STORE_OPERATORS
-from c2conv.compat.execution.state import Store
+from c2conv.compat.execution.state import Deferred, Store
 from c2conv.compat.execution.statistics import STATISTICS_OPERATORS
 from c2conv.errors import InvalidError, printable
 from c2conv.netdef.blobs import FLOAT32, STRING, Array, Blob
 from c2conv.netdef.net import Op
+from c2conv.runtime.kernels.tensor.load_save import saving_options
+
+_CHUNK_OVERHEAD = 50
+_SAVED_WIDTHS = {"object": 50, "int8": 2, "uint8": 2, "int16": 3, "uint16": 3, "float16": 3}
+"""The bytes that an element takes on average. Narrow numbers are saved as varints."""
 
 
 @dataclass(frozen=True)
@@ -137,9 +142,27 @@ def _blob_names(store: Store, op: Op) -> Array:
     return np.array([name.encode() for name in list(holder.blobs)], STRING)
 
 
+def _estimate_sizes(store: Store, op: Op) -> tuple[Array, Array]:
+    """Return the name of each blob, and Caffe2's estimate of the bytes that Save would write."""
+    names = _blob_names(store, op)
+    listing = names, np.zeros(len(names), np.int64)
+    own = dict(zip(op.outputs, listing))
+    for index, name in enumerate(map(bytes.decode, names)):
+        blob = own[name] if name in own else store.blobs[name]
+        blob = store.read(name) if isinstance(blob, Deferred) else blob
+        if isinstance(blob, np.ndarray):
+            chunk_size, as_bfloat16 = saving_options(op, name)
+            width = _SAVED_WIDTHS.get(blob.dtype.name, blob.itemsize)
+            width = 2 if as_bfloat16 and blob.dtype == FLOAT32 else width
+            chunks = -(-blob.size // chunk_size)
+            listing[1][index] = chunks * (len(name) + _CHUNK_OVERHEAD) + blob.size * width
+    return listing
+
+
 HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Accumulate": _accumulate,
     "Assert": _assert,
+    "EstimateAllBlobSizes": _estimate_sizes,
     "Fail": _fail,
     "Free": _free,
     "GetAllBlobNames": _blob_names,

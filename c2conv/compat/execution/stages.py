@@ -30,6 +30,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops.core.roles import weight_values
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import call
+from c2conv.runtime.kernels.data.collectors import ROW_COLLECTORS
 from c2conv.runtime.kernels.tensor.load_save import load_blobs
 from c2conv.runtime.registry import KERNELS
 from c2conv.runtime.threads.budget import within_budget
@@ -103,9 +104,11 @@ class EffectStage:
 
     def run(self, store: Store, context: NetContext) -> None:
         op = self._op
-        first = store.blobs.get(op.inputs[0]) if op.type.startswith("Atomic") else None
-        with first if isinstance(first, Mutex) else nullcontext():
-            inputs = [store.read(name) for name in op.inputs]
+        collects = op.type in ROW_COLLECTORS
+        held = map(store.blobs.get, op.inputs) if collects or op.type.startswith("Atomic") else ()
+        with next((blob for blob in held if isinstance(blob, Mutex)), nullcontext()):
+            starts_empty = collects and store.blobs.get(op.inputs[0]) is None
+            inputs = [None] * starts_empty + [store.read(n) for n in op.inputs[starts_empty:]]
             if op.type in PYTHON_OPERATORS:  # outside `call`, so its exceptions are not wrapped
                 run_python(store, op, inputs)
                 return

@@ -33,6 +33,16 @@ def as_runtime_errors() -> Iterator[None]:
         raise RunError(str(error)) from error
 
 
+def checked_tensor(name: str, value: Any) -> Blob:
+    """Copy a script's array or tensor into a blob."""
+    if hasattr(value, "detach"):  # a torch tensor, which may be on a GPU or need gradients
+        value = value.detach().cpu().numpy()
+    blob = np.array(as_blob(name, value, None), order="C")
+    if blob.dtype not in DATA_TYPES:
+        raise InputError(f"the blob {name!r} is {blob.dtype}, which Caffe2 lacks. Cast it")
+    return blob
+
+
 @dataclass(frozen=True)
 class Deferred:
     """A placeholder for a blob that an engine did not return. Reading it computes the value."""
@@ -73,11 +83,7 @@ class Store:
         if isinstance(value, str | bytes):
             blob: Blob = value.encode() if isinstance(value, str) else value
         elif hasattr(value, "__array__"):
-            if hasattr(value, "detach"):  # a torch tensor, which may be on a GPU or need gradients
-                value = value.detach().cpu().numpy()
-            blob = np.array(as_blob(name, value, None), order="C")
-            if blob.dtype not in DATA_TYPES:
-                raise InputError(f"the blob {name!r} is {blob.dtype}, which Caffe2 lacks. Cast it")
+            blob = checked_tensor(name, value)
         else:
             raise InputError(
                 f"feed {name!r} an array, a tensor or a string, not {type(value).__name__}"

@@ -23,12 +23,19 @@ from c2conv.ops.core.types import (
 
 
 def length_fields(op: Op) -> list[int | None]:
-    """Return, for each field, the field that counts its rows. A top-level field has None."""
-    paths = [tuple(name.split(":")) for name in op.get_names("fields")]
+    return parents_of(op.get_names("fields"))
+
+
+def parents_of(names: Sequence[str]) -> list[int | None]:
+    """Return, for each field, the field that counts its rows. A top-level field has None.
+
+    As in Caffe2, a field that is named just `lengths` counts nothing.
+    """
+    paths = [tuple(name.split(":")) for name in names]
     lists = {path[:-1]: index for index, path in enumerate(paths) if path[-1] == "lengths"}
     parents = []
     for index, path in enumerate(paths):
-        enclosing = (lists.get(path[:depth], index) for depth in reversed(range(len(path) + 1)))
+        enclosing = (lists.get(path[:depth], index) for depth in range(len(path), 0, -1))
         parent = next((other for other in enclosing if other != index), None)
         if parent is not None and parent > index:
             raise InvalidError(f"the field {':'.join(path)!r} must come after its lengths")

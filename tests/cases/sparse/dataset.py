@@ -14,5 +14,7 @@ def cases():
         yield single(
             "TrimDataset", *table.values(), outputs=names, fields=list(table), multiple_of=multiple
         )
+    bare = {"fields": ["lengths", "values"], "multiple_of": 2}
+    yield single("TrimDataset", i32([2, 1, 1]), i32([7, 8, 9, 10]), outputs=names[:2], **bare)
     yield single("Append", floats(2, 3), floats(1, 3), outputs=["x0"])
     yield single("Append", floats(0), i32([[1, 2]]), outputs=["x0"], refused=["open"])

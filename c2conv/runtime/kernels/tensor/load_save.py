@@ -35,7 +35,7 @@ def database_path(op: Op, name: str, default_type: str = "") -> Path:
     return path
 
 
-def _read(path: Path) -> Mapping[str, Blob]:
+def read_blobs(path: Path) -> Mapping[str, Blob]:
     return read_database(path) if database_mark(path) else read_minidb(path)
 
 
@@ -72,7 +72,7 @@ def locate_blobs(op: Op, *readers: DbReader) -> dict[str, tuple[Mapping[str, Blo
     loads_all, wanted = op.get_bool("load_all"), dict(zip(sources, op.outputs))
     if len(wanted) < len(sources) and not loads_all:
         raise InvalidError(f"it lists a blob twice among {listed(sources)}")
-    for database in map(_read, paths):
+    for database in map(read_blobs, paths):
         for key in database:
             name = op.get_str("add_prefix", "") + _stripped(op, key)
             if loads_all or name in wanted:

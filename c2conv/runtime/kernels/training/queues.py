@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -62,6 +63,10 @@ class Queue:
             self.changed.notify_all()
             return self.records.popleft()
 
+    def take_several(self, count: int) -> list[tuple[Blob, ...]]:
+        """Return fewer than `count` records only if the queue is closed and drained."""
+        return list(islice(iter(self.take, None), count))
+
     def close(self) -> None:
         with self.changed:
             self.is_closed = True
@@ -86,7 +91,7 @@ def expect_object(kind: type[T], blob: Blob) -> T:
     return blob
 
 
-def _queue_of(blob: Blob, width: int) -> Queue:
+def queue_of(blob: Blob, width: int) -> Queue:
     if (queue := expect_object(Queue, blob)).width != width:
         raise InvalidError(f"the queue's records have {queue.width} blobs, not {width}")
     return queue
@@ -106,7 +111,7 @@ def close_queue(ctx: Context, op: Op, queue: Blob) -> tuple[()]:
 @kernel("EnqueueBlobs", "SafeEnqueueBlobs", stateful=True, aliases=True)
 def enqueue(ctx: Context, op: Op, queue: Blob, *record: Blob) -> list[Blob]:
     copies = tuple(blob.copy() if isinstance(blob, np.ndarray) else blob for blob in record)
-    is_done = _queue_of(queue, len(record)).put(copies)
+    is_done = queue_of(queue, len(record)).put(copies)
     if not is_done and op.type == "EnqueueBlobs":
         raise QueueError("the queue is full and closed")
     return [*record, np.array(not is_done)]
@@ -114,7 +119,7 @@ def enqueue(ctx: Context, op: Op, queue: Blob, *record: Blob) -> list[Blob]:
 
 @kernel("DequeueBlobs", stateful=True)
 def dequeue(ctx: Context, op: Op, queue: Blob) -> tuple[Blob, ...]:
-    record = _queue_of(queue, len(op.outputs)).take(op.get_float("timeout_secs", 0))
+    record = queue_of(queue, len(op.outputs)).take(op.get_float("timeout_secs", 0))
     if record is None:
         raise QueueError(f"the queue is empty, and {'closed' if queue.is_closed else 'time is up'}")
     return record
@@ -123,10 +128,23 @@ def dequeue(ctx: Context, op: Op, queue: Blob) -> tuple[Blob, ...]:
 @kernel("SafeDequeueBlobs", stateful=True)
 def safe_dequeue(ctx: Context, op: Op, queue: Blob) -> list[Blob]:
     """Its last output tells that the queue is drained. The others then stay as they were."""
-    queue, wanted = _queue_of(queue, len(op.outputs) - 1), op.get_int("num_records", 1)
-    records: list[tuple[Blob, ...]] = []
-    while len(records) < wanted and (record := queue.take()) is not None:
-        records.append(record)
+    queue, wanted = queue_of(queue, len(op.outputs) - 1), op.get_int("num_records", 1)
+    records = queue.take_several(wanted)
     if not records:
         return [*[None] * queue.width, np.array(True)]
     return [*(records[0] if wanted == 1 else map(np.concatenate, zip(*records))), np.array(False)]
+
+
+@kernel("WeightedSampleDequeueBlobs", stateful=True, random=True)
+def sample_dequeue(ctx: Context, op: Op, *queues: Blob) -> list[Blob]:
+    """Take a record from a random queue. The output `table_idx_blob` then tells which it was."""
+    weights = np.array(op.get_floats("weights") or [1.0] * len(queues))
+    if len(weights) != len(queues) or weights.min() < 0 or not weights.sum() > 0:
+        raise InvalidError("it needs a weight for each queue: none negative, and not all zero")
+    chosen = ctx.generator(op).choice(len(queues), p=weights / weights.sum())
+    queue = queue_of(queues[chosen], len(op.outputs) - 1)
+    record = queue.take()
+    results = list(record or [None] * queue.width)
+    if (index := op.get_int("table_idx_blob", -1)) >= 0:
+        results[index] = np.array([chosen], np.int32)
+    return [*results, np.array(record is None)]
