@@ -360,7 +360,7 @@ class ExecutionStep(_message.Message):
     def __init__(self, name: _Optional[str] = ..., substep: _Optional[_Iterable[_Union[ExecutionStep, _Mapping]]] = ..., network: _Optional[_Iterable[str]] = ..., num_iter: _Optional[int] = ..., criteria_network: _Optional[str] = ..., concurrent_substeps: _Optional[bool] = ..., report_net: _Optional[str] = ..., report_interval: _Optional[int] = ..., should_stop_blob: _Optional[str] = ..., only_once: _Optional[bool] = ..., run_every_ms: _Optional[int] = ..., create_workspace: _Optional[bool] = ..., num_concurrent_instances: _Optional[int] = ...) -> None: ...
 
 class MetaNetDef(_message.Message):
-    __slots__ = ("blobs", "nets")
+    __slots__ = ("blobs", "nets", "modelInfo", "plans", "applicationSpecificInfo", "blobsOrder", "preLoadBlobs")
     class BlobsMap(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -375,8 +375,45 @@ class MetaNetDef(_message.Message):
         key: str
         value: NetDef
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[NetDef, _Mapping]] = ...) -> None: ...
+    class PlansMap(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: PlanDef
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[PlanDef, _Mapping]] = ...) -> None: ...
+    class StringMap(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ModelInfo(_message.Message):
+        __slots__ = ("project", "modelClass", "version", "predictorType", "modelId")
+        PROJECT_FIELD_NUMBER: _ClassVar[int]
+        MODELCLASS_FIELD_NUMBER: _ClassVar[int]
+        VERSION_FIELD_NUMBER: _ClassVar[int]
+        PREDICTORTYPE_FIELD_NUMBER: _ClassVar[int]
+        MODELID_FIELD_NUMBER: _ClassVar[int]
+        project: str
+        modelClass: str
+        version: str
+        predictorType: str
+        modelId: str
+        def __init__(self, project: _Optional[str] = ..., modelClass: _Optional[str] = ..., version: _Optional[str] = ..., predictorType: _Optional[str] = ..., modelId: _Optional[str] = ...) -> None: ...
     BLOBS_FIELD_NUMBER: _ClassVar[int]
     NETS_FIELD_NUMBER: _ClassVar[int]
+    MODELINFO_FIELD_NUMBER: _ClassVar[int]
+    PLANS_FIELD_NUMBER: _ClassVar[int]
+    APPLICATIONSPECIFICINFO_FIELD_NUMBER: _ClassVar[int]
+    BLOBSORDER_FIELD_NUMBER: _ClassVar[int]
+    PRELOADBLOBS_FIELD_NUMBER: _ClassVar[int]
     blobs: _containers.RepeatedCompositeFieldContainer[MetaNetDef.BlobsMap]
     nets: _containers.RepeatedCompositeFieldContainer[MetaNetDef.NetsMap]
-    def __init__(self, blobs: _Optional[_Iterable[_Union[MetaNetDef.BlobsMap, _Mapping]]] = ..., nets: _Optional[_Iterable[_Union[MetaNetDef.NetsMap, _Mapping]]] = ...) -> None: ...
+    modelInfo: MetaNetDef.ModelInfo
+    plans: _containers.RepeatedCompositeFieldContainer[MetaNetDef.PlansMap]
+    applicationSpecificInfo: _containers.RepeatedCompositeFieldContainer[MetaNetDef.StringMap]
+    blobsOrder: _containers.RepeatedScalarFieldContainer[str]
+    preLoadBlobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, blobs: _Optional[_Iterable[_Union[MetaNetDef.BlobsMap, _Mapping]]] = ..., nets: _Optional[_Iterable[_Union[MetaNetDef.NetsMap, _Mapping]]] = ..., modelInfo: _Optional[_Union[MetaNetDef.ModelInfo, _Mapping]] = ..., plans: _Optional[_Iterable[_Union[MetaNetDef.PlansMap, _Mapping]]] = ..., applicationSpecificInfo: _Optional[_Iterable[_Union[MetaNetDef.StringMap, _Mapping]]] = ..., blobsOrder: _Optional[_Iterable[str]] = ..., preLoadBlobs: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -35,7 +35,7 @@ def _param(
     model: ModelHelper,
     name: Any,
     shape: Sequence[int],
-    tag: str | None,
+    tag: Any,
     fill: Any,
     kind: Any = None,
 ) -> core.BlobReference:
@@ -55,7 +55,8 @@ def _weights(
     b = kwargs.pop("bias_init", None) or _ZEROS, kwargs.pop("BiasInitializer", None)
     params = [_param(model, blob_out + "_w", shape, _WEIGHT, *w)]
     if not kwargs.pop("no_bias", False):
-        params.append(_param(model, blob_out + "_b", [outputs], _BIAS, *b))
+        tags = [_BIAS, _COMPUTED] if kwargs.pop("freeze_bias", False) else _BIAS
+        params.append(_param(model, blob_out + "_b", [outputs], tags, *b))
     return params
 
 
@@ -156,9 +157,42 @@ LAYERS |= {
     "batch_mat_mul": _plain("BatchMatMul"),
     "mat_mul": _plain("MatMul"),
     "reduce_sum": _plain("ReduceSum"),
+    "sparse_lengths_sum_4bit_rowwise_sparse": _plain("SparseLengthsSum4BitRowwiseSparse"),
     "sub": _plain("Sub"),
     "sum": _plain("Sum"),
 }
+
+
+@_layer
+def group_conv_deprecated(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    dim_out: int,
+    *args: Any,
+    group: int = 1,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> Any:
+    """Convolve each group of channels with an operator and parameters of its own."""
+    if dim_in % group or dim_out % group:
+        raise ValueError(f"dim_in and dim_out must be multiples of group, which is {group}")
+    names = [f"_{blob_out}_gconv_split_{index}" for index in range(group)]
+    parts = core.output_to_list(model.net.Split(blob_in, names, order=order))
+    sizes = dim_in // group, dim_out // group
+    results = [
+        LAYERS["conv"](
+            model, part, blob_out + f"_gconv_{index}", *sizes, *args, order=order, **kwargs
+        )
+        for index, part in enumerate(parts)
+    ]
+    return concat(model, results, blob_out, order=order)
+
+
+@_layer
+def fused_8bit_rowwise_quantized_to_float(model: ModelHelper, blob_in: Any, blob_out: Any) -> Any:
+    return model.net.Fused8BitRowwiseQuantizedToFloat(blob_in, blob_out)
 
 
 @_layer
@@ -214,11 +248,10 @@ def _scale_and_bias(
     ]
 
 
-@_layer
-def spatial_bn(model: ModelHelper, blob_in: Any, blob_out: Any, dim_in: int, **kwargs: Any) -> Any:
-    blob_out = blob_out or model.net.NextName()
-    params = _scale_and_bias(model, blob_out, dim_in, kwargs)
-    running = [
+def _running_statistics(
+    model: ModelHelper, blob_out: Any, dim_in: int, kwargs: dict[str, Any]
+) -> list[core.BlobReference]:
+    return [
         _param(
             model, blob_out + suffix, [dim_in], _COMPUTED, _constant(value), kwargs.pop(key, None)
         )
@@ -227,6 +260,24 @@ def spatial_bn(model: ModelHelper, blob_in: Any, blob_out: Any, dim_in: int, **k
             ("_riv", 1, "RunningVarianceInitializer"),
         ]
     ]
+
+
+@_layer
+def moments_with_running_stats(
+    model: ModelHelper, blob_in: Any, blob_out: Any, dim_in: int, order: str = "NCHW", **kwargs: Any
+) -> Any:
+    """Return each channel's mean and variance. The caller updates the running ones."""
+    _running_statistics(model, blob_out, dim_in, kwargs)
+    axes = [0, 2, 3] if order == "NCHW" else [0, 1, 2]
+    outputs = [blob_out + "_sm", blob_out + "_sv"]
+    return model.net.Moments(blob_in, outputs, axes=axes, keepdims=False, **kwargs)
+
+
+@_layer
+def spatial_bn(model: ModelHelper, blob_in: Any, blob_out: Any, dim_in: int, **kwargs: Any) -> Any:
+    blob_out = blob_out or model.net.NextName()
+    params = _scale_and_bias(model, blob_out, dim_in, kwargs)
+    running = _running_statistics(model, blob_out, dim_in, kwargs)
     inputs = [blob_in, *params, *running]
     if kwargs.get("is_test"):
         return model.net.SpatialBN(inputs, blob_out, **kwargs)

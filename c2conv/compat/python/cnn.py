@@ -50,6 +50,7 @@ class CNNModelHelper(ModelHelper):
     Dropout = _method("dropout")
     FC = _method("fc")
     ImageInput = _method("image_input")
+    GroupConv_Deprecated = _method("group_conv_deprecated")
     InstanceNorm = _method("instance_norm")
     Iter = _method("iter")
     LRN = _method("lrn")

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 from c2conv.compat import missing_from
+from c2conv.compat.building.rewriting import rename_blobs
 from c2conv.compat.execution.shapes import infer_values
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.execution.workspaces import Workspace, net_of
 from c2conv.compat.python import workspace
-from c2conv.netdef.dataflow import unread_outputs
+from c2conv.errors import InvalidError
+from c2conv.netdef.build import make_op
+from c2conv.netdef.dataflow import free_blobs, unread_outputs
 from c2conv.netdef.net import Net
 from c2conv.netdef.schema import NetDef
 from c2conv.ops.core.inference import graph_of
 from c2conv.ops.core.types import TensorType
+from c2conv.runtime.memory import hazards
 from c2conv.runtime.memory.sharing import plan_sharing
 
 __getattr__ = missing_from(__name__)
@@ -45,6 +49,9 @@ def _shared(
     net: Net, movable: Collection[str], shapes: Mapping[Any, Sequence[int]] | None, as_dag: bool
 ) -> NetDef:
     """Share the blobs in `movable`. Sizes, from `shapes` or the workspace, only guide that."""
+    for op in filter(hazards.must_overwrite, net.ops):
+        if op.inputs[:1] != op.outputs[:1]:
+            raise InvalidError("it works in place, so its first output must be its input", op.place)
     stated_type = net.header.type if net.header.HasField("type") else None
     if as_dag:  # scripts choose the type after they have optimized
         net.header.type = "dag"
@@ -121,6 +128,31 @@ def optimize_interference(
     for old, new in names.items():
         groups.setdefault(new, []).append(old)
     return Optimization(shared, list(groups.values()), {a: b for a, b in names.items() if a != b})
+
+
+def apply_assignments(net: NetDef, blob_assignments: Mapping[str, str]) -> None:
+    rename_blobs(net, blob_assignments, "", {})
+
+
+def release_blobs_when_used(
+    netproto: NetDef,
+    dont_free_blobs: Iterable[Any],
+    selector_fun: Callable[[str], bool] | None = None,
+) -> NetDef:
+    """Return a net that frees each intermediate blob after the last operator that reads it."""
+    net = net_of(netproto)
+    ops = [node.op for node in graph_of(net, (), ()).nodes]  # with what their nested nets read
+    kept = {*_names(dont_free_blobs), *free_blobs(ops), *net.external_outputs}
+    kept.update(name for op in ops if op.type == "Alias" for name in op.inputs)
+    last_use = {name: op for op in ops for name in op.inputs + op.outputs}
+    result = net.to_proto()
+    for op in reversed(ops):
+        for name in dict.fromkeys(op.inputs):
+            # A blob that is written last, even in place, may be a result that the script fetches.
+            is_dead = last_use[name] is op and name not in op.outputs and name not in kept
+            if is_dead and (selector_fun is None or selector_fun(name)):
+                result.op.insert(op.index + 1, make_op("Free", [name], [name]))
+    return result
 
 
 def verify_graph_equality(net_a: Any, net_b: Any) -> bool:

@@ -20,6 +20,11 @@ _DEPEND_ON_STORAGE = re.compile(
     r"Alias.*|UnsafeCoalesce|Accumulate|Free|Iter|Load|Save|Checkpoint|Print|Python.*|ATen"
     r"|.*(En|De)queue.*|Copy.*(CPU|GPU|IDEEP).*|EnsureCPUOutput|RecurrentNetwork.*|rnn_internal_.*"
 )
+# Caffe2 rejects these unless their first output is their first input.
+_ONLY_IN_PLACE = re.compile(
+    r"Append|CopyRowsToTensor|Index(Freeze|Load)|Scatter(Assign|WeightedSum)|TrimDataset"
+    r"|RowWiseCounter|.*Sparse(Ada.*|Ftrl|LpRegularizer|Normalize|Storm|Wngrad)"
+)
 _TEXT_NET = re.compile(rb"\bop\s*:?\s*[{<]")
 _SEQUENTIAL_NETS = ("", "simple", "simple_refcount")
 
@@ -86,6 +91,10 @@ def may_overwrite(op: Op) -> bool:
     if op.type in ("Add", "Mul"):
         return op.get_bool("broadcast")  # otherwise the output may be larger than the input
     return op.type in _ELEMENTWISE or (op.type == "SpatialBN" and op.get_bool("is_test"))
+
+
+def must_overwrite(op: Op) -> bool:
+    return bool(_ONLY_IN_PLACE.fullmatch(op.type))
 
 
 def keeps_dtype(op: Op, output: int) -> bool:

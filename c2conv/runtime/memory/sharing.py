@@ -144,7 +144,7 @@ def _kinds(net: Net, graph: Graph, types: Mapping[str, TensorType]) -> dict[str,
         device = hazards.device_of(node.op, net)
         for position, value in enumerate(node.outputs):
             if value not in dtypes and hazards.keeps_dtype(node.op, position):
-                dtypes[value] = dtypes.get(node.inputs[0])
+                dtypes[value] = dtypes.get(node.inputs[0], node.inputs[0])
             # An accelerator's operators leave some outputs, such as Concat's sizes, on the host.
             may_be_on_host = device[0] and value in types and types[value].dtype.kind != "f"
             is_known = dtypes.get(value) is not None and not may_be_on_host

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import zipfile
 from functools import cached_property
 from typing import Any
 
@@ -60,6 +61,16 @@ class Caffe2Backend(Backend):
         return Caffe2Rep(super().prepare(model, device, **options).prepared, model)
 
     @classmethod
+    def prepare_zip_archive(cls, file: Any, device: str = "CPU", **kwargs: Any) -> Caffe2Rep:
+        """Prepare an old PyTorch export: a zip file with the model, and a file for each weight."""
+        with zipfile.ZipFile(file) as archive:
+            model, stored = onnx.load_from_string(archive.read("__MODEL_PROTO")), archive.namelist()
+            for weight in model.graph.initializer:
+                if weight.name in stored:
+                    weight.raw_data = archive.read(weight.name)
+        return cls.prepare(model, device, **kwargs)
+
+    @classmethod
     @as_runtime_errors()
     def run_node(  # type: ignore[override]
         cls,
@@ -87,6 +98,7 @@ class Caffe2Backend(Backend):
 
 
 prepare = Caffe2Backend.prepare
+prepare_zip_archive = Caffe2Backend.prepare_zip_archive
 run_model = Caffe2Backend.run_model
 run_node = Caffe2Backend.run_node
 is_compatible = Caffe2Backend.is_compatible
