@@ -36,3 +36,4 @@ class ComputeNormForBlobs(BlobMonitor):
     ) -> None:
         floats = net.Cast(values, to=core.DataType.FLOAT)
         net.LpNorm(floats, result, p=self._p, average=self._average)
+        net.StopGradient(result, net.NextScopedBlob(result + "_stop_gradient"))
