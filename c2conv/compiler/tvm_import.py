@@ -14,6 +14,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 from c2conv.errors import EngineError
@@ -53,10 +54,14 @@ def _without_torch() -> Iterator[None]:
     os.environ.setdefault("TVM_FFI_DISABLE_TORCH_C_DLPACK", "1")  # if PyTorch is imported already
     blocker: Any = _TorchBlocker()
     sys.meta_path.insert(0, blocker)
+    # Test suites put a mock in PyTorch's place, whose classes TVM would pass to `isinstance`.
+    is_mock = not isinstance(sys.modules.get("torch"), ModuleType | None)
+    hidden = {"torch": sys.modules.pop("torch")} if is_mock else {}
     try:
         yield
     finally:
         sys.meta_path.remove(blocker)
+        sys.modules.update(hidden)
 
 
 @contextmanager

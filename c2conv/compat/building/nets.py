@@ -152,7 +152,7 @@ class Net(NetRecords):
         self._reserved.add(name)
         return BlobReference(name)
 
-    def NextScopedBlob(self, prefix: str = "unnamed") -> BlobReference:
+    def NextScopedBlob(self, prefix: object = "unnamed") -> BlobReference:
         return self.NextBlob(ScopedName(prefix))
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:

@@ -11,7 +11,8 @@ import numpy as np
 from c2conv.compat import missing_from
 from c2conv.compat.python import core, utils
 
-Net, Blob = core.Net, core.BlobReference
+Net = core.Net
+Blob = core.BlobReference
 
 __getattr__ = missing_from(__name__)
 
