@@ -60,6 +60,7 @@ def test_gradient_agrees_with_differences(example):
 def test_every_rule_is_checked():
     checked_below = {"Cast", "CopyCPUToGPU", "CopyGPUToCPU", "FloatToHalf", "HalfToFloat"}
     checked_below |= {"NegateGradient", "Python", "RecurrentNetwork", "ZeroGradient"}
+    checked_below |= {"Do", "If", "While"}  # in test_control_gradients.py
     rules = {name for name, rule in RULES.items() if rule is not no_gradient}
     assert rules - {example.type for example in EXAMPLES} == checked_below
 

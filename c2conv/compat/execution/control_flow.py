@@ -19,9 +19,9 @@ from c2conv.errors import InvalidError, OperatorError
 from c2conv.netdef.net import Net, Op
 from c2conv.ops.sequence.control_flow import check_condition, inner_names
 
-# The first net of each is required.
-_NETS = {"If": ("then_net", "else_net"), "While": ("loop_net", "cond_net"), "Do": ("net",)}
-CONTROL_TYPES = frozenset({*_NETS, "CreateScope", "HasScope"})
+NETS = {"If": ("then_net", "else_net"), "While": ("loop_net", "cond_net"), "Do": ("net",)}
+"""The arguments that hold each operator's nets. The first is required."""
+CONTROL_TYPES = frozenset({*NETS, "CreateScope", "HasScope"})
 
 
 class Body(Protocol):
@@ -36,7 +36,7 @@ def written_in_workspace(op: Op) -> Iterator[str]:
     """Yield an operator's outputs, and what the nets of an If or a While write besides."""
     yield from op.outputs
     if op.type in ("If", "While"):
-        for name in filter(op.has, _NETS[op.type]):
+        for name in filter(op.has, NETS[op.type]):
             for inner in op.get_net(name).ops:
                 yield from written_in_workspace(inner)
 
@@ -49,7 +49,7 @@ class ControlStage:
                 raise InvalidError("it lacks its condition or its scope blob")
             self._bodies = {
                 name: create_net(op.get_net(name))
-                for index, name in enumerate(_NETS.get(op.type, ()))
+                for index, name in enumerate(NETS.get(op.type, ()))
                 if index == 0 or op.has(name)
             }
             names = inner_names(op) if op.type == "Do" else {}

@@ -23,6 +23,7 @@ from c2conv.compat.execution.host_operators import (
     run_python,
 )
 from c2conv.compat.execution.state import Deferred, Store
+from c2conv.compat.execution.statistics import count_iteration
 from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import Array, Blob, Mutex, stored
 from c2conv.netdef.dataflow import Graph, free_blobs, to_ssa, unread_outputs
@@ -116,6 +117,8 @@ class EffectStage:
                 results = call(self._kernel_on(store), context, op, inputs)
             store.write(op.outputs, results)
             store.shared.update(op.inputs, op.outputs)  # the results may be views of the inputs
+        if op.type == "AtomicIter":
+            count_iteration(op)
 
     def _kernel_on(self, store: Store) -> Callable[..., object]:
         def load(context: Context, op: Op, *readers: Blob) -> list[None]:

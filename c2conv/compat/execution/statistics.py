@@ -79,6 +79,11 @@ def _put(store: Store, op: Op, x: Array) -> tuple[()]:
     return ()
 
 
+def count_iteration(op: Op) -> None:
+    """Count a run of an AtomicIter, which is how a reporter sees the speed of training."""
+    _OF_PROCESS.add(f"atomic_iter/stats/{op.inputs[1]}".encode(), {b"/num_iter": 1})
+
+
 @dataclass
 class Timer:
     name: bytes

@@ -3,36 +3,45 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Iterable, Mapping, MutableSequence
 from functools import partial
 
 from c2conv.compat.building.operators import GradientSlice
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.gradients.builder import Gradient, GradientBuilder, blobs_of
+from c2conv.compat.gradients.control_flow import with_outer_blobs
 from c2conv.compat.gradients.rules import RULES
 from c2conv.errors import InvalidError, ModelError, OperatorError, UnsupportedError
 from c2conv.netdef.build import make_op
-from c2conv.netdef.dataflow import Namer, Node, to_ssa
+from c2conv.netdef.dataflow import Graph, Namer, Node, to_ssa
 from c2conv.netdef.net import Op
 from c2conv.netdef.schema import OperatorDef
 
 
 @as_runtime_errors()
 def add_backward_pass(
-    ops: MutableSequence[OperatorDef], seeds: Mapping[str, object], skip: int = 0
+    ops: MutableSequence[OperatorDef],
+    seeds: Mapping[str, object],
+    skip: int = 0,
+    outer: Iterable[str] | None = None,
 ) -> dict[str, Gradient]:
     """Append the gradient operators to `ops`, and return each blob's gradient.
 
     `seeds` maps blobs to their gradients, with None for a loss. Where an operator overwrites an
     input that its gradient reads, a Copy of that input is inserted before it.
+
+    `outer` is for the net of an If, a While or a Do, and lists the blobs that exist around it. Such
+    a net may also overwrite what an earlier operator's gradient reads, as loops do all the time.
+    The result then has only the gradients of the values that the blobs had before the net ran.
     """
     forward = [Op(op, index) for index, op in enumerate(ops)]
     names = Namer(name for op in forward for name in (*op.inputs, *op.outputs))
-    backward = _BackwardPass(forward[skip:], seeds, names)
+    forward = with_outer_blobs(forward, outer or ())
+    backward = _BackwardPass(forward[skip:], seeds, names, outer is not None)
     for (index, _), copy in sorted(backward.copies.items(), reverse=True):
         ops.insert(index, copy)
     ops.extend(backward.ops)
-    return backward.gradients
+    return backward.gradients if outer is None else backward.source_gradients
 
 
 def _on_device_of(node: Node | None, op: OperatorDef) -> OperatorDef:
@@ -41,13 +50,28 @@ def _on_device_of(node: Node | None, op: OperatorDef) -> OperatorDef:
     return op
 
 
+def _overwriters(graph: Graph) -> dict[str, Node]:
+    """Return, for each value that does not last, the node that writes its blob next."""
+    current: dict[str, str] = {}
+    found = {}
+    for node in graph.nodes:
+        for blob, value in zip(node.op.outputs, node.outputs):
+            if (old := current.get(blob, blob)) != value:
+                found[old] = node
+            current[blob] = value
+    return found
+
+
 class _BackwardPass:
-    def __init__(self, forward: list[Op], seeds: Mapping[str, object], names: Namer) -> None:
+    def __init__(
+        self, forward: list[Op], seeds: Mapping[str, object], names: Namer, is_nested: bool
+    ) -> None:
         graph = to_ssa(forward, list(seeds))
         self.ops: list[OperatorDef] = []
         self.gradients: dict[str, Gradient] = {}
         self.copies: dict[tuple[int, str], OperatorDef] = {}
-        """The Copy that saves a blob, by the index of the operator that overwrites it."""
+        """What to insert, such as a Copy that saves a blob, by the index of the next operator."""
+        self._overwriters = _overwriters(graph) if is_nested else {}
         self._names = names
         self._parts: dict[str, list[Gradient]] = defaultdict(list)
         """For each value, what its readers have added to its gradient so far."""
@@ -73,6 +97,7 @@ class _BackwardPass:
                         self.gradients.pop(blob, None)
             except OperatorError as error:
                 raise error.at(node.op.place) from None
+        self.source_gradients = {v: self._parts[v][0] for v in graph.sources if self._parts[v]}
 
     def _seed(self, blob: str, value: str, seed: object, writer: Node | None) -> None:
         gradient: Gradient
@@ -126,11 +151,17 @@ class _BackwardPass:
         for taken in (set(), set(incoming)):
             free_name, save = partial(self._free_name, taken), partial(self._save, node)
             g = GradientBuilder(node.op, upstream, free_name, save, add_backward_pass)
+            g.unused_name = self._names.fresh
             rule(g)
-            if not any(incoming.intersection(op.output) for op in g.ops[:-1]):
+            if g.edits_forward_pass or not any(
+                incoming.intersection(op.output) for op in g.ops[:-1]
+            ):
                 break
         g.check_gradients_used()
+        for op in g.before:
+            self.copies[node.op.index, op.output[0]] = _on_device_of(node, op)
         own = dict(zip(node.op.inputs + node.op.outputs, node.inputs + node.outputs))
+        self._read_saved_values(g, own)
         needed = [blob for op in g.ops for blob in op.input]
         needed += [r.indices for r in g.results.values() if isinstance(r, GradientSlice)]
         for blob in needed:
@@ -140,6 +171,14 @@ class _BackwardPass:
         self.ops += g.ops
         for index, gradient in sorted(g.results.items()):
             self._add_part(node.inputs[index], gradient)
+
+    def _read_saved_values(self, g: GradientBuilder, own: Mapping[str, str]) -> None:
+        """Make a gradient read copies of those of its operator's blobs that are overwritten."""
+        for op in g.ops:
+            if not any(argument.HasField("n") for argument in op.arg):  # a net uses the old names
+                for index, blob in enumerate(op.input):
+                    if overwriter := self._overwriters.get(own.get(blob, "")):
+                        op.input[index] = self._save(overwriter, blob)
 
     def _sum_parts(self, value: str, blob: str, reader: Node) -> Gradient:
         parts = self._take_parts(value)

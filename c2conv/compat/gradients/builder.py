@@ -45,9 +45,24 @@ class GradientBuilder:
         """Differentiates a nested net."""
         self.ops: list[OperatorDef] = []
         self.results: dict[int, Gradient] = {}
+        self.before: list[OperatorDef] = []
+        """Operators to insert before the forward one. See `edit_forward_pass`."""
+        self.unused_name: Callable[[str], str] | None = None
+        self.edits_forward_pass = False
         self._save = save
         self._upstream = list(upstream)
         self._unused = {index for index, gradient in enumerate(upstream) if gradient}
+
+    def edit_forward_pass(self) -> Callable[[str], str]:
+        """Declare that the rule changes its operator, and return a maker of unused blob names.
+
+        Such a rule runs only once, so it must read all `dy` before it writes any `dx`.
+        """
+        if self.unused_name is None:
+            cause = "its gradient changes the forward pass. Use the net's AddGradientOperators"
+            raise UnsupportedError(cause, self.op.place)
+        self.edits_forward_pass = True
+        return self.unused_name
 
     def x(self, index: int = 0) -> str:
         """Return an input's blob, or a saved copy of it if the operator overwrites that input."""

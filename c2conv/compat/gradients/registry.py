@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from c2conv.compat.building.operators import BlobReference, GradientSlice, as_list
+from c2conv.compat.execution.control_flow import NETS
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.gradients.backward import add_backward_pass
 from c2conv.compat.gradients.builder import Gradient, GradientBuilder, blobs_of
@@ -101,6 +102,9 @@ class GradientRegistry:
         """Return the backward pass of some operators, and each blob's gradient."""
         seeds = ys if isinstance(ys, Mapping) else dict.fromkeys(as_list(ys))
         forward = list(operators)
+        if nesting := next((Op(op) for op in forward if op.type in NETS), None):
+            cause = "its gradient changes the forward pass. Use the net's AddGradientOperators"
+            raise UnsupportedError(cause, nesting.place)
         ops = list(forward)
         gradients = add_backward_pass(ops, {str(y): g for y, g in seeds.items()})
         # The pass inserts a Copy before an operator that overwrites what its gradient needs. The

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 from c2conv.compat.building.operators import GradientSlice
+from c2conv.compat.execution.control_flow import NETS
 from c2conv.compat.gradients.builder import GradientBuilder
+from c2conv.compat.gradients.control_flow import control_flow_gradient
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import DATA_TYPES, FLOAT32
 from c2conv.netdef.build import make_net
@@ -62,6 +64,7 @@ def no_gradient(g: GradientBuilder) -> None:
 
 
 RULES: dict[str, Rule] = {
+    **dict.fromkeys(NETS, control_flow_gradient),
     **{
         name: partial(GradientBuilder.emit_signature, signature=text)
         for name, text in SIGNATURES.items()
