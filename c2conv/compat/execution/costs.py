@@ -22,7 +22,7 @@ class Cost(NamedTuple):
 
 
 # The operations for each element of the first input. Caffe2 counts none for a Relu.
-_POINTWISE = {"Add": 1, "Div": 1, "Gelu": 1, "HardSigmoid": 4, "LeakyRelu": 2, "Mul": 1}
+_POINTWISE = {"Add": 1, "Div": 1, "Gelu": 2, "HardSigmoid": 4, "LeakyRelu": 2, "Mul": 1}
 _POINTWISE |= {"Relu": 0, "ReluN": 2, "SpatialBN": 4, "Split": 0, "Sub": 1, "ThresholdedRelu": 2}
 
 

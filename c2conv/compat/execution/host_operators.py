@@ -137,6 +137,25 @@ def _accumulate(store: Store, op: Op, x: Array) -> Array:
     return x + op.get_float("gamma", 1) * old
 
 
+def _accumulate_histogram(store: Store, op: Op, x: Array) -> list[Array]:
+    """Count this run's values by bucket, and those of all runs. The outer two buckets are open."""
+    low, high = (
+        np.float32(op.get_float("lower_bound", 0)),
+        np.float32(op.get_float("upper_bound", 1)),
+    )
+    total, count = op.decoded(_empty_histogram), op.get_int("num_buckets", 1)
+    if np.isnan(x).any():
+        raise InvalidError("its input holds NaN, for which there is no bucket")
+    inner = ((x.clip(low, high) - low) / ((high - low) / np.float32(count))).astype(np.int64) + 1
+    buckets = np.where(x < low, 0, np.where(x >= high, count + 1, inner))
+    total += (current := np.bincount(buckets.ravel(), minlength=len(total)))
+    return [current, total.copy()]
+
+
+def _empty_histogram(op: Op) -> Array:
+    return np.zeros(op.get_int("num_buckets", 1) + 2, np.int64)
+
+
 def _blob_names(store: Store, op: Op) -> Array:
     holder = store if op.get_bool("include_shared", True) else getattr(store, "own", store)
     return np.array([name.encode() for name in list(holder.blobs)], STRING)
@@ -161,6 +180,7 @@ def _estimate_sizes(store: Store, op: Op) -> tuple[Array, Array]:
 
 HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Accumulate": _accumulate,
+    "AccumulateHistogram": _accumulate_histogram,
     "Assert": _assert,
     "EstimateAllBlobSizes": _estimate_sizes,
     "Fail": _fail,

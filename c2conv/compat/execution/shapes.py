@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
+from c2conv.errors import OperatorError
 from c2conv.netdef.blobs import FLOAT32
 from c2conv.netdef.dataflow import Graph, to_ssa
 from c2conv.netdef.net import Op
 from c2conv.ops.core import dims
-from c2conv.ops.core.inference import closed
-from c2conv.ops.core.roles import find_demands, types_past_errors
+from c2conv.ops.core.inference import closed, infer_op
+from c2conv.ops.core.registry import SHAPE_RULES
+from c2conv.ops.core.roles import find_demands
 from c2conv.ops.core.types import TensorType
+from c2conv.runtime.registry import KERNELS
+
+# For each output, the position of the input whose type it has.
+_LIKE_INPUTS = {
+    "MomentumSGD": (0, 1),
+    "MomentumSGDUpdate": (0, 1, 3),
+    "SparseMomentumSGDUpdate": (0, 1, 3),
+}
 
 
 def infer_values(
@@ -24,7 +35,30 @@ def infer_values(
         sources[name] = TensorType(
             FLOAT32 if dtype is None else dtype, tuple(map(int, shapes[name]))
         )
-    return types_past_errors(graph, sources, None)
+    types = sources
+    for node in graph.nodes:
+        inputs = [types.get(name) for name in node.inputs]
+        with suppress(OperatorError):  # the hints may be wrong, so the other blobs are inferred
+            results = (
+                infer_op(node.op, inputs)
+                if SHAPE_RULES.get(node.op)
+                else _without_rule(node.op, inputs)
+            )
+            types.update((name, tensor) for name, tensor in zip(node.outputs, results) if tensor)
+    return types
+
+
+def _without_rule(op: Op, inputs: Sequence[TensorType | None]) -> list[TensorType | None]:
+    """Infer the outputs of a training operator, which has no shape rule as it never exports."""
+    if op.type == "LearningRate":  # Caffe2 infers the count's shape, although it writes a scalar
+        return [count and count.like(dtype=FLOAT32) for count in inputs[:1]]
+    if op.type == "DivGradient":  # it reads dC, A, B and C, or in old nets B, C and dC
+        return list(inputs[1:3] if len(inputs) == 4 else inputs[1::-1])
+    if positions := _LIKE_INPUTS.get(op.type):
+        return [inputs[index] for index in positions if index < len(inputs)]
+    if (kernel := KERNELS.get(op)) and (kernel.mutates or op.type in ("AtomicIter", "Iter")):
+        return [dict(zip(op.inputs, inputs)).get(name) for name in op.outputs]
+    return []
 
 
 def infer_blobs(

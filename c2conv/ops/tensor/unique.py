@@ -37,7 +37,8 @@ def find(op: Op, index: Tensor, queries: Tensor) -> TensorType:
 @shape_rule("Unique", demands=_id_demands)
 def unique(op: Op, x: Tensor) -> tuple[TensorType, TensorType]:
     check_tensor(x, INDICES, 1)
-    return TensorType(x.dtype, (None,)), TensorType(INT32, x.shape)
+    count = x.shape[0] if x.shape in [(0,), (1,)] else None  # one value cannot repeat
+    return TensorType(x.dtype, (count,)), TensorType(INT32, x.shape)
 
 
 @shape_rule("FindDuplicateElements", demands=fixed_demands(IDS))

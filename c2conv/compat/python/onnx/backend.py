@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import zipfile
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import onnx
@@ -14,6 +16,7 @@ from c2conv.api.onnx_backend import Backend, BackendRep
 from c2conv.compat import missing_from
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.proto import caffe2_pb2
+from c2conv.errors import InputError
 from c2conv.netdef.schema import NetDef
 
 _CAFFE2_OPSET = 9  # the newest that Caffe2 knew, and so the default for a single node
@@ -25,9 +28,22 @@ __getattr__ = missing_from(__name__)
 class Caffe2Rep(BackendRep):
     """A prepared model. Its Caffe2 nets are made only if a script asks for them."""
 
-    def __init__(self, prepared: c2conv.PreparedModel, model: onnx.ModelProto) -> None:
-        super().__init__(prepared)
-        self._model = model
+    def __init__(
+        self, prepare: Callable[[onnx.ModelProto], BackendRep], model: onnx.ModelProto
+    ) -> None:
+        super().__init__(prepare(model).prepared)
+        self._prepare, self._model = prepare, model
+
+    @cached_property
+    def _for_any_size(self) -> BackendRep:
+        """The model without the sizes that it declares, which Caffe2 does not look at."""
+        model = copy.deepcopy(self._model)
+        weights = {weight.name for weight in model.graph.initializer}
+        model.graph.ClearField("value_info")
+        for value in (*model.graph.input, *model.graph.output):
+            for dim in () if value.name in weights else value.type.tensor_type.shape.dim:
+                dim.Clear()
+        return self._prepare(model)
 
     @cached_property
     def _nets(self) -> tuple[NetDef, NetDef]:
@@ -47,7 +63,13 @@ class Caffe2Rep(BackendRep):
 
     @as_runtime_errors()
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return super().run(inputs)
+        try:
+            return super().run(inputs)
+        except InputError:
+            # Our own exporter folds the declared sizes into constants, so others could go wrong.
+            if self._model.producer_name == "c2conv":
+                raise
+            return self._for_any_size.run(inputs)
 
 
 class Caffe2Backend(Backend):
@@ -58,7 +80,7 @@ class Caffe2Backend(Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Caffe2Rep:
         # Caffe2 accepts any keyword, so those that `c2conv.prepare` lacks are no error.
         options = {name: value for name, value in kwargs.items() if name in _OPTIONS}
-        return Caffe2Rep(super().prepare(model, device, **options).prepared, model)
+        return Caffe2Rep(partial(super().prepare, device=device, **options), model)
 
     @classmethod
     def prepare_zip_archive(cls, file: Any, device: str = "CPU", **kwargs: Any) -> Caffe2Rep:
