@@ -24,6 +24,8 @@ from c2conv.compat.execution.statistics import STATISTICS_OPERATORS
 from c2conv.errors import InvalidError, printable
 from c2conv.netdef.blobs import FLOAT32, STRING, Array, Blob
 from c2conv.netdef.net import Op
+from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.sequence.recurrent import Trace
 from c2conv.runtime.kernels.tensor.load_save import saving_options
 
 _CHUNK_OVERHEAD = 50
@@ -178,6 +180,17 @@ def _estimate_sizes(store: Store, op: Op) -> tuple[Array, Array]:
     return listing
 
 
+def _fetch_steps(store: Store, op: Op, trace: Trace) -> Array:
+    """Copy each step's blobs of a RecurrentNetwork's last run into the workspace, and list them."""
+    rnn, found = trace.rnn, {}
+    for time in range(trace.steps):
+        blobs = trace.step_blobs(Context(), time, trace.intermediates)
+        for name in (*sorted(rnn.own), *rnn.writes, *trace.intermediates):
+            found[f"{op.get_str('prefix', 'rnn')}_{name}{time}"] = np.array(blobs[name])
+    store.write(found, found.values())
+    return np.array([name.encode() for name in found], object)
+
+
 HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Accumulate": _accumulate,
     "AccumulateHistogram": _accumulate_histogram,
@@ -187,6 +200,7 @@ HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Free": _free,
     "GetAllBlobNames": _blob_names,
     "Print": _print,
+    "RecurrentNetworkBlobFetcher": _fetch_steps,
     "Sleep": _sleep,
     "Summarize": _summarize,
     **STATISTICS_OPERATORS,

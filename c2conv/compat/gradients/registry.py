@@ -88,6 +88,9 @@ class GradientRegistry:
             raise UnsupportedError("it has no gradient", forward.place)
         if op.type == "SoftmaxWithLoss":
             upstream[0] = None
+        if op.type == "RecurrentNetwork":
+            listed = forward.get_ints("outputs_with_grads")
+            upstream = [each if index in listed else None for index, each in enumerate(upstream)]
         names = Namer(blob for gradient in upstream if gradient for blob in blobs_of(gradient))
         save = partial(_overwritten, forward)
         g = GradientBuilder(forward, upstream, names.fresh, save, add_backward_pass)

@@ -10,6 +10,7 @@ from c2conv.compat.building.operators import GradientSlice
 from c2conv.compat.execution.control_flow import NETS
 from c2conv.compat.gradients.builder import GradientBuilder
 from c2conv.compat.gradients.control_flow import control_flow_gradient
+from c2conv.compat.gradients.recurrent import differentiate_recurrence
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import DATA_TYPES, FLOAT32
 from c2conv.netdef.build import make_net
@@ -286,29 +287,4 @@ def _python(g: GradientBuilder) -> None:
     g.emit_with_arguments("PythonGradient", [*g.xs(), *op.outputs, *upstream], list(wanted))
 
 
-@_rule("RecurrentNetwork")
-def _recurrence(g: GradientBuilder) -> None:
-    op, rnn = g.op, recurrent.recurrence(g.op)
-    if not all(KERNELS.require(inner).is_pure(inner) for inner in rnn.step.ops):
-        raise UnsupportedError("its step is random or keeps state, so it cannot be repeated")
-    # Caffe2 ignores the outputs that `outputs_with_grads` omits, even if a loss uses them.
-    listed = [index for index in range(len(rnn.results)) if g.upstream(index)]
-    ops, seeds = [inner.proto for inner in rnn.step.ops], {n: f"{n}_flow" for n in rnn.writes}
-    gradients = g.add_backward_pass(ops, seeds)
-    found = {name: gradients[name] for name in free_blobs(rnn.step.ops) if name in gradients}
-    if not all(isinstance(gradient, str) for gradient in found.values()):
-        raise UnsupportedError("its step has a sparse gradient. Use EnsureDense")
-    outer = {rnn.sequences.get(name, name) for name in found}
-    outer.update(op.inputs[state.initial] for state in rnn.states)
-    wanted = sorted(op.inputs.index(name) for name in outer.intersection(op.inputs))
-    g.emit_with_arguments(
-        recurrent.BACKWARD,
-        [*g.xs(), *map(g.dy, listed)],
-        list(map(g.dx, wanted)),
-        outputs_with_grads=listed,
-        differentiable=wanted,
-        backward_step_net=make_net(ops),
-        state_grads=seeds.values(),
-        step_inputs=found.keys(),
-        step_grads=found.values(),
-    )
+_rule("RecurrentNetwork")(differentiate_recurrence)

@@ -113,6 +113,7 @@ def _expect(holds: object) -> None:
 class _Matcher:
     def __init__(self, op: Op) -> None:
         rnn = op.decoded(recurrence)
+        _expect(all(state.is_plain for state in rnn.states))
         self._graph = graph_of(rnn.step, {*op.inputs, *rnn.own}, rnn.writes).pruned()
         self._makers = {name: node for node in self._graph.nodes for name in node.outputs}
         self._fixed = set(self._graph.sources).intersection(op.inputs) - rnn.own

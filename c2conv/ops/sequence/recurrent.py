@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from c2conv.errors import InvalidError, UnsupportedError
 from c2conv.netdef.blobs import FLOAT32, INT32
+from c2conv.netdef.build import make_op
 from c2conv.netdef.net import Net, Op
 from c2conv.ops.core import dims, nested
 from c2conv.ops.core.dims import Shape
@@ -15,17 +16,22 @@ from c2conv.ops.core.registry import Inputs, shape_rule
 from c2conv.ops.core.types import Demand, Tensor, TensorType, check_dtype, check_rank
 
 TIMESTEP = TensorType(INT32, (1,))
-BACKWARD = "RecurrentNetworkBackward"
-"""Our gradient operator. Caffe2's reads workspaces that the forward pass left behind."""
 
 
 @dataclass(frozen=True)
 class State:
     initial: int
     """The operator's input that holds the first value."""
-    reads: tuple[str, ...]
-    """The step net's names for the last value."""
+    reads: Mapping[str, range]
+    """The step net's names for earlier values, with their places in the history at step 0."""
     write: str
+    depth: int = 1
+    """How many steps the first value spans, and so where step 0 writes."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each step sees just the last value."""
+        return self.depth == 1 and all(window == range(1) for window in self.reads.values())
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Recurrence:
     """Maps a blob of the step net to the outer sequence of which it holds one step."""
     results: tuple[tuple[int, int], ...]
     """For each output, a state and where in its history the output starts. 0 is the first value."""
+    outputs: tuple[str, ...]
+    """The blobs that get the `results`."""
 
     @property
     def writes(self) -> tuple[str, ...]:
@@ -61,49 +69,83 @@ def recurrence(op: Op) -> Recurrence:
             "it names its first states in 'recurrent_inputs', as only early versions of Caffe2 "
             "did; give their positions in 'initial_recurrent_state_ids'"
         )
-    if any(window != 1 for window in op.get_ints("link_window")):
-        raise UnsupportedError("a link that spans several steps ('link_window') is not supported")
-    links: dict[str, dict[int, list[str]]] = {}
-    for (inner, outer), offset in _columns(op, ["link_internal", "link_external"], "link_offset"):
-        links.setdefault(outer, {}).setdefault(offset, []).append(inner)
+    pairs = _columns(op, ["link_internal", "link_external"], "link_offset")
+    lengths = op.get_ints("link_window") or [1] * len(pairs)
+    if len(lengths) != len(pairs):
+        raise InvalidError("'link_window' must be as long as 'link_offset'")
+    links: dict[str, dict[str, range]] = {}
+    for ((inner, outer), offset), length in zip(pairs, lengths):
+        links.setdefault(outer, {})[inner] = range(offset, offset + length)
+    step = op.get_net("step_net")
     states: dict[str, State] = {}
     for (name,), index in _columns(op, ["recurrent_states"], "initial_recurrent_state_ids"):
         if not 0 <= index < len(op.inputs):
             raise InvalidError(f"it has no input {index} to start the state {name!r} from")
-        linked = links.pop(name, {})
-        if linked.keys() - {0, 1} or len(linked.get(1, ())) != 1:
-            raise UnsupportedError(f"the state {name!r} must be linked at the offsets 0 and 1")
-        states[name] = State(index, tuple(linked.get(0, ())), linked[1][0])
-    if any(linked.keys() != {0} for linked in links.values()):
-        raise UnsupportedError("an input sequence must be linked at the offset 0")
-    results = []
-    for (source, _), offset in _columns(op, ["alias_src", "alias_dst"], "alias_offset"):
+        states[name], step = _state(name, index, links.pop(name, {}), step)
+    if any(window != range(1) for linked in links.values() for window in linked.values()):
+        raise UnsupportedError("an input sequence must be linked at the offset 0, for one step")
+    aliases = _columns(op, ["alias_src", "alias_dst"], "alias_offset")
+    # A state is a blob of its own, with the whole history, so a net may list it as an output.
+    aliases += [((name, name), 0) for name in states if name in op.proto.output]
+    for (source, _), _ in aliases:
         if source not in states:
             raise UnsupportedError(f"an output comes from {source!r}, which is not a state")
-        results.append((list(states).index(source), offset))
     return Recurrence(
-        op.get_net("step_net"),
+        step,
         op.get_str("timestep", "timestep"),
         tuple(states.values()),
-        {inner: outer for outer, linked in links.items() for inner in linked[0]},
-        tuple(results),
+        {inner: outer for outer, linked in links.items() for inner in linked},
+        tuple((list(states).index(source), offset) for (source, _), offset in aliases),
+        tuple(output for (_, output), _ in aliases),
     )
 
 
+def _state(name: str, initial: int, links: dict[str, range], step: Net) -> tuple[State, Net]:
+    """Sort a state's links into its write and its reads. Return it, and the step net to run."""
+    writers = {blob: index for index, op in enumerate(step.ops) for blob in op.outputs}
+    write = max(links, key=lambda inner: (links[inner].start, inner in writers), default="")
+    place = links.pop(write, range(0))
+    is_inside = all(0 <= window.start < window.stop <= place.stop for window in links.values())
+    if len(place) != 1 or place.start < 0 or write not in writers or not is_inside:
+        raise UnsupportedError(
+            f"its step net must write one step of the state {name!r}, and read no later one"
+        )
+    for inner in [inner for inner, window in links.items() if window.stop == place.stop]:
+        # In Caffe2 this window shares its last step's memory with the write. Here it is put
+        # together once that step has been written.
+        links[past := f"{inner}_before_{write}"] = links.pop(inner)[:-1]
+        join = Op(make_op("Concat", [past, write], [inner, f"{past}_sizes"], axis=0))
+        after = writers[write] + 1
+        step = Net(step.header, (*step.ops[:after], join, *step.ops[after:]))
+    return State(initial, links, write, place.start), step
+
+
+def trace_output(op: Op) -> list[str]:
+    """Return the last output, which holds what the gradient needs of a run, if there is one."""
+    return [name for name in op.proto.output[-1:] if name not in op.decoded(recurrence).outputs]
+
+
+def overwritten(op: Op) -> tuple[str, ...]:
+    """Return the outer blobs that the step net uses as its own. They get the last step's values."""
+    return op.outputs[len(op.decoded(recurrence).outputs) : len(op.outputs) - len(trace_output(op))]
+
+
 def _close(op: Op, known: Set[str]) -> Op:
-    """List the outer blobs that the step net reads. Drop the last output: it is for gradients."""
+    """List the outer blobs that the step net reads and writes."""
     rnn = recurrence(op)
     own = rnn.own
     block = Block.of(rnn.step, {*known, *own})
-    block.refuse_writes_to({*known, *own, *block.reads}.difference(rnn.writes))
+    block.refuse_writes_to({*own, *block.reads, *op.proto.input}.difference(rnn.writes))
     for name in rnn.writes:
         if name in block.reads or name not in block.writes:
             raise InvalidError(f"its step net must write the state {name!r}, before any use of it")
     count = 1 + max((state.initial for state in rnn.states), default=0)
     first = op.inputs[:count]
-    outer = unique(rnn.sequences.values(), (name for name in block.reads if name not in own))
+    shared = [name for name in block.writes if name in known and name not in rnn.writes]
+    reads = (name for name in block.reads if name not in own)
+    outer = unique(rnn.sequences.values(), reads, shared)
     captured = [name for name in outer if name not in first]
-    return op.with_blobs([*first, *captured], op.get_names("alias_dst"))
+    return op.with_blobs([*first, *captured], [*rnn.outputs, *shared, *trace_output(op)])
 
 
 def state_shapes(op: Op, inputs: Sequence[Tensor]) -> list[Shape]:
@@ -115,9 +157,8 @@ def state_shapes(op: Op, inputs: Sequence[Tensor]) -> list[Shape]:
         first = inputs[state.initial]
         check_dtype(first, (FLOAT32,), "a first state")
         check_rank(first, 1, 3, "a first state")
-        steps, rows = (None, None, *first.shape)[-3:-1]
-        if isinstance(steps, int) and steps != 1:
-            raise UnsupportedError("a first state of several steps is not supported")
+        steps, rows = (1, *[None] * (len(first.shape) == 1), *first.shape)[-3:-1]
+        dims.same(state.depth, steps, "the steps in a first state and the offset of its link")
         rows = dims.same(inputs[0].shape[1], rows, "the batch sizes of the input and a state")
         shapes.append((1, rows, first.shape[-1]))
     for outer in rnn.sequences.values():
@@ -140,11 +181,12 @@ def _step_types(op: Op, inputs: Inputs, states: Inputs) -> Types:
     rnn, types = op.decoded(recurrence), dict(zip(op.inputs, inputs))
     items = {inner: types[outer] for inner, outer in rnn.sequences.items()}
     types |= {inner: t and t.like((1, *t.shape[1:])) for inner, t in items.items()}
-    types |= {name: tensor for state, tensor in zip(rnn.states, states) for name in state.reads}
+    for state, t in zip(rnn.states, states):
+        types |= {name: t and t.like((len(w), *t.shape[1:])) for name, w in state.reads.items()}
     return types | {rnn.timestep: TIMESTEP}
 
 
-def _demanded_size(found: Mapping[str, Demand], names: Sequence[str]) -> int | None:
+def _demanded_size(found: Mapping[str, Demand], names: Iterable[str]) -> int | None:
     shapes = [shape for name in names if (shape := found.get(name, Demand()).shape)]
     return next((shape[-1] for shape in shapes if isinstance(shape[-1], int)), None)
 
@@ -161,7 +203,7 @@ def _demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
         for inner, outer in rnn.sequences.items()
     }
     for state, size in zip(rnn.states, sizes):
-        demands[op.inputs[state.initial]] = Demand(FLOAT32, (1, "N", size))
+        demands[op.inputs[state.initial]] = Demand(FLOAT32, (state.depth, "N", size))
     return [demands.get(name) or found.get(name, Demand()) for name in op.inputs]
 
 
@@ -178,7 +220,7 @@ _SCHEDULING = """enable_rnn_executor rnn_executor.max_cuda_streams rnn_executor.
     data=[0],
     ignores=[*_FOR_GRADIENTS, *_SCHEDULING],
 )
-def recurrent_network(op: Op, first: TensorType, *others: TensorType) -> list[TensorType]:
+def recurrent_network(op: Op, first: TensorType, *others: TensorType) -> list[TensorType | None]:
     rnn, inputs = op.decoded(recurrence), (first, *others)
     shapes = state_shapes(op, inputs)
     types = _step_types(op, inputs, [TensorType(FLOAT32, shape) for shape in shapes])
@@ -188,9 +230,12 @@ def recurrent_network(op: Op, first: TensorType, *others: TensorType) -> list[Te
         if new is not None:
             check_new_state(state, new, shape)
 
-    def length(offset: int) -> dims.Dim:
-        if isinstance(first.shape[0], int):
-            return len(range(first.shape[0] + 1)[offset:])
-        return {1: first.shape[0], -1: 1}.get(offset)
+    def result(index: int, start: int) -> TensorType:
+        steps, depth = first.shape[0], rnn.states[index].depth
+        if isinstance(steps, int):
+            steps = len(range(steps + depth)[start:])
+        elif start != depth:
+            steps = 1 if start == -1 else None
+        return TensorType(FLOAT32, (steps, *shapes[index][1:]))
 
-    return [TensorType(FLOAT32, (length(start), *shapes[i][1:])) for i, start in rnn.results]
+    return [*(result(*each) for each in rnn.results), *[None] * len(op.outputs)]

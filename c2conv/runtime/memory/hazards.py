@@ -8,8 +8,9 @@ from contextlib import suppress
 
 from google.protobuf import text_format
 
+from c2conv.netdef.build import make_argument
 from c2conv.netdef.net import Net, Op
-from c2conv.netdef.schema import Argument, NetDef
+from c2conv.netdef.schema import Argument, NetDef, OperatorDef
 from c2conv.netdef.text import parse_text
 from c2conv.ops.core.registry import SHAPE_RULES
 from c2conv.runtime.registry import KERNELS
@@ -33,7 +34,7 @@ _PLAIN_ENGINES = ("", "CUDNN")
 _KEEP_THEIR_DTYPE = _ELEMENTWISE | frozenset(
     """Add AveragePool AveragedLoss BatchMatMul ChannelShuffle Concat Conv ConvTranspose Copy Div
     Dropout Elu FC Flatten InstanceNorm LayerNorm LRN MatMul MaxPool Mul NCHW2NHWC NHWC2NCHW PRelu
-    PadImage Reshape ResizeNearest Scale Softmax SoftmaxWithLoss SpatialBN Sub Transpose
+    PadImage RecurrentNetwork Reshape ResizeLike ResizeNearest Scale Softmax SoftmaxWithLoss SpatialBN Sub Transpose
     AffineChannel CopyCPUToGPU CopyGPUToCPU Gather GroupNorm LabelCrossEntropy SquaredL2Distance
     StopGradient
     """.split()  # noqa: SIM905
@@ -49,9 +50,19 @@ def pinned_blobs(net: Net) -> set[str]:
     names = {*net.external_inputs, *net.external_outputs, *_names_in_arguments(net.header.arg)}
     for op in net.ops:
         names.update(op.proto.control_input, _names_in_arguments(op.proto.arg))
-        if _depends_on_storage(op):
+        if op.type == "RecurrentNetworkGradient":
+            # It finds its incoming gradients by position, and `renaming` names its first result.
+            names.update(op.inputs[len(op.get_ints("outputs_with_grads")) :], op.outputs[1:])
+        elif _depends_on_storage(op):
             names.update(op.inputs, op.outputs)
     return names
+
+
+def renaming(op: Op, renamed: OperatorDef) -> list[Argument]:
+    """Return the arguments that Caffe2 needs on an operator whose blobs have been renamed."""
+    if op.type != "RecurrentNetworkGradient" or op.outputs[:1] == tuple(renamed.output[:1]):
+        return []
+    return [make_argument(f"{op.outputs[0]}.rename", renamed.output[0])]
 
 
 def _depends_on_storage(op: Op) -> bool:
@@ -74,7 +85,7 @@ def _nested_nets(argument: Argument) -> list[NetDef]:
 def _names_in_arguments(arguments: Iterable[Argument]) -> Iterator[str]:
     """Yield every string that may be a blob's name. A string that is none does no harm."""
     for argument in arguments:
-        if argument.name in ("values", "onnx_model"):
+        if argument.name in ("values", "onnx_model", "backward_link_external"):
             continue
         for text in (argument.s, *argument.strings):
             yield text.decode(errors="backslashreplace")
@@ -103,7 +114,7 @@ def keeps_dtype(op: Op, output: int) -> bool:
         return False
     if op.type.endswith("Gradient"):
         return op.type.removesuffix("Gradient") in _KEEP_THEIR_DTYPE
-    return output == 0 and op.type in _KEEP_THEIR_DTYPE
+    return (output == 0 or op.type == "RecurrentNetwork") and op.type in _KEEP_THEIR_DTYPE
 
 
 def device_of(op: Op, net: Net) -> tuple[Hashable, ...]:

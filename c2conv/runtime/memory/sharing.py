@@ -59,6 +59,8 @@ class Sharing:
                     if value in self.names:
                         listed[position] = self.names[value]
         verify_rewrite(self.net, Net.from_proto(proto), self.kept, hazards.may_overwrite)
+        for before, op in zip(self.net.ops, proto.op):
+            op.arg.extend(hazards.renaming(before, op))
         return proto
 
 

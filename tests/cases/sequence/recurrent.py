@@ -1,4 +1,4 @@
-from caffe2.python import gru_cell, model_helper, rnn_cell
+from caffe2.python import gru_cell, memonger, model_helper, rnn_cell
 
 from tests.support.recipes import Recipe, floats, i32, op, subnet
 
@@ -38,16 +38,60 @@ def built(name, builder, sizes, kinds="hc", lengths=(4, 0, 2, 9), keep=None, edi
     model.net.AddExternalInputs(*given)
     options = {"forward_only": True, **options}
     results = builder(model, "x", lengths and "lengths", states, 2, sizes, "rnn", **options)
-    weights = {
-        fill.output[0]: floats(*next(a.ints for a in fill.arg if a.name == "shape"), low=-1, high=1)
-        for fill in model.param_init_net.Proto().op
-        if fill.output[0] in model.params
-    }
+    weights = _weights(model)
     ops = list(model.net.Proto().op)
     if edit:
         edit(next(argument.n for argument in ops[-1].arg if argument.name == "step_net").op)
     outputs = [str(results[index]) for index in keep or {"h": (0, 1), "hc": (0, 1, 3)}[kinds]]
     return Recipe(name, ops, given, outputs, weights)
+
+
+def trained(builder, sizes, kinds="hc", losses=(0,), share=False, **options):
+    """Caffe2's own backward pass, after its memonger with `share`."""
+    model = model_helper.ModelHelper(name="model")
+    given = {"x": floats(3, 2, 2), "lengths": i32([3, 2])}
+    states = [f"{kind}{layer}" for layer in range(len(sizes)) for kind in kinds]
+    given |= {name: floats(*[1, 2][: 2 * ("h" in name)], sizes[int(name[1])]) for name in states}
+    options["outputs_with_grads"] = losses
+    results = builder(model, "x", "lengths", states, 2, sizes, "rnn", **options)
+    terms = [model.net.SumElements(model.net.Sin(results[index])) for index in losses]
+    found = model.AddGradientOperators([model.net.Sum(terms, "loss")])
+    outputs = [str(found[name]) for name in [*states, *model.params]]
+    net = model.net.Proto()
+    if share:
+        net = memonger.share_grad_blobs(model.net, ["loss"], set(outputs), "")
+    given |= _weights(model)
+    return Recipe("Trained", list(net.op), given, ["loss", *outputs], refused=["export"])
+
+
+def _weights(model):
+    return {
+        fill.output[0]: floats(*next(a.ints for a in fill.arg if a.name == "shape"), low=-1, high=1)
+        for fill in model.param_init_net.Proto().op
+        if fill.output[0] in model.params
+    }
+
+
+def windowed():
+    """A step writes an item, and reads the last three. The whole history is an output too."""
+    step = [op("Tanh", "x_t", "item"), op("ReduceSum", "window", "total", axes=[0])]
+    rnn = op(
+        "RecurrentNetwork",
+        ["x", "padding", "first"],
+        ["totals", "items", "workspaces"],
+        step_net=subnet(step, ["x_t", "window"]),
+        recurrent_states=["items", "sums"],
+        initial_recurrent_state_ids=[1, 2],
+        link_internal=["window", "item", "total", "x_t"],
+        link_external=["items", "items", "sums", "x"],
+        link_offset=[0, 2, 1, 0],
+        link_window=[3, 1, 1, 1],
+        alias_src=["sums"],
+        alias_dst=["totals"],
+        alias_offset=[1],
+    )
+    given = {"x": floats(4, 2, 3), "padding": floats(2, 2, 3), "first": floats(3)}
+    return Recipe("Window", [rnn], given, ["totals", "items"], refused=["export"])
 
 
 def swap_states(step):
@@ -83,3 +127,8 @@ def cases():
     yield running_sum(floats(1, 2, 3), [1, -1])
     yield running_sum(floats(2, 3), [0, -2, 3])
     yield running_sum(floats(3), [-1])
+    yield windowed()
+    yield trained(lstm, [3], losses=(0, 1, 3), forget_bias=0.5)
+    yield trained(lstm, [3, 2], drop_states=True, share=True)
+    yield trained(rnn_cell.MILSTM, [2], memory_optimization=True)
+    yield trained(gru, [3], "h", losses=(1,))

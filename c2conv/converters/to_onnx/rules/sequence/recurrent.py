@@ -29,6 +29,11 @@ def recurrent_network(g: Builder, op: Op, *inputs: Value) -> list[Value | None]:
     rnn, x = op.decoded(recurrent.recurrence), inputs[0]
     if x.shape[0] == 0:
         raise UnsupportedError("its input has no steps")
+    if not all(state.is_plain for state in rnn.states):
+        raise UnsupportedError("a state whose links span several steps is not supported")
+    others = range(len(rnn.results), len(op.outputs))
+    if needed := [op.outputs[index] for index in others if g.needs(index)]:
+        raise UnsupportedError(f"only its states can be exported, and {needed[0]!r} is none")
     shapes = recurrent.state_shapes(op, inputs)
     firsts = [_first(g, inputs[s.initial], x, shape) for s, shape in zip(rnn.states, shapes)]
     wanted = [result for index, result in enumerate(rnn.results) if g.needs(index)]
@@ -52,7 +57,8 @@ def recurrent_network(g: Builder, op: Op, *inputs: Value) -> list[Value | None]:
             return histories[state] if start == 1 else lasts[state]
         return g.concat([firsts[state], histories[state]], 0)[start:]
 
-    return [result(*each) if g.needs(index) else None for index, each in enumerate(rnn.results)]
+    results = [result(*each) if g.needs(index) else None for index, each in enumerate(rnn.results)]
+    return [*results, *[None] * len(others)]
 
 
 def _projected(g: Builder, x: Value) -> Sequence[Value]:

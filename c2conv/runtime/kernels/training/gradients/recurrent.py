@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
+from c2conv.errors import InvalidError, UnsupportedError
 from c2conv.netdef.blobs import Array, Blob
-from c2conv.netdef.net import Op
-from c2conv.ops.sequence import lstm_gru, recurrent
+from c2conv.netdef.dataflow import free_blobs
+from c2conv.netdef.net import Net, Op
+from c2conv.netdef.schema import NetDef
+from c2conv.ops.core.inference import closed
+from c2conv.ops.sequence import lstm_gru
 from c2conv.ops.sequence.lstm_gru import UnitInputs
 from c2conv.ops.training.gradients import forward_of
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.nn.activations import sigmoid
-from c2conv.runtime.kernels.sequence.recurrent import step_sequences, unrolled
+from c2conv.runtime.kernels.sequence.recurrent import Trace, unrolled
+from c2conv.runtime.kernels.training.gradients.elementwise import summed_like
 from c2conv.runtime.nested_nets import run_net
 from c2conv.runtime.registry import kernel
 
@@ -68,35 +76,120 @@ def gru_unit(ctx: Context, op: Op, *inputs: Array) -> list[Array]:
     return _unless_ended(op, given, [dy], [dy * kept, np.concatenate(gates, 2)])
 
 
-@kernel(recurrent.BACKWARD, limits="only c2conv's own gradients have it")
-def recurrence(ctx: Context, op: Op, *inputs: Blob) -> list[Array]:
-    """Backpropagate through time. The inputs are the forward ones, then the outputs' gradients.
+@dataclass(frozen=True)
+class _BackwardStep:
+    """A net that goes back through one step, and what its blobs mean."""
 
-    `backward_step_net` repeats a step and goes back through it, from `state_grads` to the
-    gradients `step_grads` of the step's inputs `step_inputs`. It returns those of `differentiable`.
+    net: Net
+    seeds: Mapping[str, int]
+    """The blobs that it reads as the gradients of the new states, with those states' numbers."""
+    to_states: Sequence[tuple[str, int]]
+    """The blobs that it leaves as the gradients of the old states."""
+    to_inputs: Sequence[tuple[str, str, bool]]
+    """Its other results, each with the operator's input, and whether it is for one step of it."""
+
+
+def _backpropagate(
+    ctx: Context,
+    trace: Trace,
+    step: _BackwardStep,
+    upstream: Mapping[int, Array],
+    totals: Mapping[str, Array],
+) -> list[Array]:
+    """Go back through time from the gradients of some outputs, and add to the inputs' `totals`.
+
+    Return the gradient of each initial state, with a row for each sequence.
     """
-    rnn, listed = op.decoded(recurrent.recurrence), op.get_ints("outputs_with_grads")
-    inputs, upstream = inputs[: -len(listed)], inputs[-len(listed) :]
-    histories = unrolled(ctx, op, inputs)
-    dstates = [np.zeros_like(history) for history in histories]
-    for output, dy in zip(listed, upstream):
-        index, start = rnn.results[output]
+    dstates = [np.zeros_like(history) for history in trace.histories]
+    for output, dy in upstream.items():
+        index, start = trace.rnn.results[output]
         dstates[index][start:] += dy.reshape(dstates[index][start:].shape)
-    blobs = dict(zip(op.inputs, inputs))
-    sequences = step_sequences(rnn, blobs, len(inputs[0]), histories)
+    reads = free_blobs(closed(step.net.ops, [*trace.blobs, *trace.rnn.own, *trace.intermediates]))
+    wanted = [name for name in reads if name in trace.intermediates]
+    outputs = [name for name, *_ in (*step.to_states, *step.to_inputs)]
+    for time in reversed(range(trace.steps)):
+        blobs = trace.step_blobs(ctx, time, wanted)
+        blobs.update((name, dstates[index][time + 1][None]) for name, index in step.seeds.items())
+        targets = [dstates[index][time] for _, index in step.to_states]
+        targets += [totals[of][time] if by_step else totals[of] for _, of, by_step in step.to_inputs]
+        for target, result in zip(targets, run_net(ctx, step.net, blobs, outputs)):
+            target += result.reshape(target.shape)
+    return [dstate[0] for dstate in dstates]
+
+
+def _decode(op: Op, sequences: Collection[str], params: Mapping[str, str]) -> _BackwardStep:
+    """Read a RecurrentNetworkGradient. Its links name the gradient of a blob `x` as `x_grad`."""
+
+    def renamed(name: str) -> str:
+        return op.get_str(f"{name}.rename", name)  # by Caffe2's memonger
+
+    states = {f"{name}_grad": index for index, name in enumerate(op.get_names("recurrent_states"))}
+    seeds, to_states = {}, []
+    to_inputs = [(renamed(gradient), param, False) for param, gradient in params.items()]
+    for inner, outer, offset in zip(
+        map(renamed, op.get_names("backward_link_internal")),
+        op.get_names("backward_link_external"),
+        op.get_ints("backward_link_offset"),
+        strict=True,
+    ):
+        if outer in states and offset == 1:
+            seeds[inner] = states[outer]
+        elif outer in states and offset == 0:
+            to_states.append((inner, states[outer]))
+        elif outer.removesuffix("_grad") in sequences and offset == 0:
+            to_inputs.append((inner, outer.removesuffix("_grad"), True))
+        else:
+            raise UnsupportedError(f"its link to {outer!r}, at the offset {offset}, is of no input")
+    net = op.get_net("backward_step_net") if op.has("backward_step_net") else Net(NetDef(), ())
+    return _BackwardStep(net, seeds, to_states, to_inputs)
+
+
+@kernel("RecurrentNetworkGradient", limits="links and first states span one step")
+def recurrence(ctx: Context, op: Op, *inputs: Blob) -> list[Array]:
+    """The inputs are the outputs' gradients, the forward inputs, and last the forward run's trace.
+
+    The results are the gradients of the first input, of those in `param`, and of the first states.
+    """
+    listed, trace = op.get_ints("outputs_with_grads"), inputs[-1]
+    if not isinstance(trace, Trace):
+        raise InvalidError("its last input must be the last output of a RecurrentNetwork")
+    if not all(state.is_plain for state in trace.rnn.states):
+        raise UnsupportedError("a state whose links span several steps has no gradient")
+    names, values = op.inputs[len(listed) :], inputs[len(listed) :]
+    positions = op.get_ints("param")
+    step_names = op.get_names("param_grads") or op.outputs[1:]
+    sequences = trace.rnn.sequences.values()
+    params = {names[i]: name for i, name in zip(positions, step_names) if name}
+    totals = {names[i]: np.zeros_like(values[i]) for i in (0, *positions)}
+    step = _decode(op, [name for name in sequences if name in totals], params)
+    dstates = _backpropagate(ctx, trace, step, dict(zip(listed, inputs)), totals)
+    for name in op.unread:
+        op.argument(name)  # it has all the arguments of the forward operator
+    firsts = (summed_like(d[None], values[s.initial]) for s, d in zip(trace.rnn.states, dstates))
+    return [*(totals[names[i]] for i in (0, *positions)), *firsts]
+
+
+@kernel("RecurrentNetworkBackward", limits="only c2conv's own gradients have it")
+def self_contained_recurrence(ctx: Context, op: Op, *inputs: Blob) -> list[Array]:
+    """The gradient in nets that c2conv's first release saved. It repeats the forward pass itself.
+
+    The inputs are the forward ones, then the outputs' gradients. `backward_step_net` goes from
+    `state_grads` to the gradients `step_grads` of the step's inputs `step_inputs`. The results are
+    the gradients of the inputs in `differentiable`.
+    """
+    listed = op.get_ints("outputs_with_grads")
+    trace = unrolled(ctx, op, inputs[: -len(listed)])
+    states, sequences = trace.rnn.states, trace.rnn.sequences
+    numbers = {name: index for index, state in enumerate(states) for name in state.reads}
+    pairs = list(zip(op.get_names("step_grads"), op.get_names("step_inputs")))
+    step = _BackwardStep(
+        op.get_net("backward_step_net"),
+        {name: index for index, name in enumerate(op.get_names("state_grads"))},
+        [(gradient, numbers[of]) for gradient, of in pairs if of in numbers],
+        [(grad, sequences.get(of, of), of in sequences) for grad, of in pairs if of not in numbers],
+    )
     totals = {op.inputs[i]: np.zeros_like(inputs[i]) for i in op.get_ints("differentiable")}
-    by_step = {inner: totals[outer] for inner, outer in rnn.sequences.items() if outer in totals}
-    by_step |= {name: dstate for state, dstate in zip(rnn.states, dstates) for name in state.reads}
-    for time in reversed(range(len(inputs[0]))):
-        blobs.update((name, sequence[time : time + 1]) for name, sequence in sequences.items())
-        blobs.update(
-            zip(op.get_names("state_grads"), (dstate[time + 1 : time + 2] for dstate in dstates))
-        )
-        results = run_net(ctx, op.get_net("backward_step_net"), blobs, op.get_names("step_grads"))
-        for name, result in zip(op.get_names("step_inputs"), results):
-            total = by_step[name][time : time + 1] if name in by_step else totals[name]
-            total += result.reshape(total.shape)
-    for state, dstate in zip(rnn.states, dstates):
-        total = totals[op.inputs[state.initial]]
-        total += dstate[0].sum(0) if total.ndim == 1 else dstate[0]
+    dstates = _backpropagate(ctx, trace, step, dict(zip(listed, inputs[-len(listed) :])), totals)
+    for state, dstate in zip(states, dstates):
+        totals[op.inputs[state.initial]] += summed_like(dstate[None], inputs[state.initial])
     return list(totals.values())
