@@ -115,6 +115,9 @@ def test_every_pure_operator_has_a_case():
     # Detectron's operators need a GPU, and ours are in no Caffe2. See test_detectron_operators.py.
     detectrons = "AffineNd GroupSpatialSoftmax PSRoIPool RoIPoolF SpatialNarrowAs UpsampleNearest"
     not_in_caffe2 |= {k for k in ours if k[0] in detectrons.split() or k[0].startswith("c2conv.")}
+    # Their gradients need one too. tests/compat checks them against central differences.
+    on_a_gpu = [*detectrons.split(), "RoIAlignRotated", "RoIPool"]
+    needs_a_gpu_to_record |= {(f"{name}Gradient", "") for name in on_a_gpu}
     assert sorted(ours - covered - needs_a_gpu_to_record - not_in_caffe2) == []
 
 

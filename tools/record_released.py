@@ -23,7 +23,7 @@ import c2conv.compat  # noqa: E402
 assert Path(c2conv.__file__).is_relative_to(RELEASE), f"imported {c2conv.__file__}"
 c2conv.compat.install()
 
-from caffe2.python import core, workspace  # noqa: E402
+from caffe2.python import core, model_helper, rnn_cell, workspace  # noqa: E402
 
 DIGITS = RELEASE / "c2conv" / "models" / "digits"
 
@@ -85,9 +85,18 @@ def weights():
         cli("weights", "init_net.pb", "-o", OUTPUT / f"weights.{suffix}")
 
 
+def lstm_training():
+    """The release had a recurrent gradient operator of its own."""
+    model = model_helper.ModelHelper()
+    states = rnn_cell.LSTM(model, "x", "lengths", None, 2, [3, 2], "lstm")
+    model.AddGradientOperators({states[0]: "d_all", states[3]: "d_last"})
+    save(model.net, OUTPUT / "lstm_training.pb")
+
+
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
     os.environ["C2CONV_CACHE"] = scratch
     digits()
     custom_nodes()
     weights()
+    lstm_training()

@@ -180,3 +180,17 @@ def test_a_branch_reads_and_writes_the_workspace():
     workspace.CreateNet(net)
     workspace.RunNet(net, 3)
     assert_blob("y", [b - w @ x])
+
+
+def test_average_precision_covers_the_earlier_runs_of_a_net():
+    net = core.Net("precision")
+    net.APMeter(["scores", "labels"], "precision")
+    found = []
+    for run, (scores, labels) in enumerate([([0.9, 0.1], [0, 1]), ([0.5], [1])]):
+        workspace.FeedBlob("scores", np.float32(scores)[:, None])
+        workspace.FeedBlob("labels", np.int32(labels)[:, None])
+        if not run:
+            workspace.CreateNet(net)
+        workspace.RunNet(net)
+        found.append(workspace.FetchBlob("precision").item())
+    assert found == pytest.approx([1 / 2, (1 / 2 + 2 / 3) / 2])

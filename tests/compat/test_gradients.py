@@ -61,6 +61,7 @@ def test_every_rule_is_checked():
     checked_below = {"Cast", "CopyCPUToGPU", "CopyGPUToCPU", "FloatToHalf", "HalfToFloat"}
     checked_below |= {"NegateGradient", "Python", "RecurrentNetwork", "ZeroGradient"}
     checked_below |= {"Do", "If", "While"}  # in test_control_gradients.py
+    checked_below |= {"LambdaRankNdcg"}
     rules = {name for name, rule in RULES.items() if rule is not no_gradient}
     assert rules - {example.type for example in EXAMPLES} == checked_below
 
@@ -223,3 +224,23 @@ def test_indices_count_as_constants():
     values, places = net.TopK("x", ["values", "places"], k=2)
     net.Mul([values, places.Cast([], "weights", to=core.DataType.FLOAT)], "y")
     assert check_gradients(net, {"x": np.float32([1, 3, 2])}, ["y"]) == ["x"]
+
+
+def test_lambda_rank_pulls_with_half_the_slope_of_its_loss():
+    """The loss counts each pair twice, and the pull counts it once."""
+    net = core.Net("ranking")
+    net.LambdaRankNdcg(["x", "relevance", "lengths"], ["loss", "pulls"])
+    forward = net.Clone("forward")
+    gradient = net.AddGradientOperators(["loss"])["x"]
+    x, way = np.float32([0.3, -1, 2, 0.5, 1]), np.float32([1, 0.5, -1, -0.3, 0.8])
+    workspace.FeedBlob("relevance", np.float32([2, 1, 0, 1, 3]))
+    workspace.FeedBlob("lengths", np.int32([3, 2]))
+
+    def loss(scores, net):
+        workspace.FeedBlob("x", scores)
+        workspace.RunNetOnce(net)
+        return workspace.FetchBlob("loss").sum()
+
+    slope = (loss(x + STEP * way, forward) - loss(x - STEP * way, forward)) / STEP / 2
+    loss(x, net)
+    assert workspace.FetchBlob(gradient) @ way == pytest.approx(slope / 2, 5e-3)

@@ -14,6 +14,8 @@ class Example:
     inputs: list
     outputs: list
     arguments: dict
+    is_recordable: bool = True
+    """Whether Caffe2's AddGradientOperators gives this gradient on a CPU, and rightly."""
 
     @property
     def names(self):
@@ -24,13 +26,23 @@ class Example:
         """The outputs that a loss depends on."""
         if self.type.endswith("WithLoss"):
             return self.outputs[1:]
-        whole = self.type in ("Split", "DepthSplit", "Moments", "BatchMoments", "LSTMUnit")
+        if self.type.endswith("FeatureTensors"):
+            return self.outputs[-1:]
+        whole = "Split" in self.type or self.type in ("Moments", "BatchMoments", "LSTMUnit")
         return self.outputs if whole else self.outputs[:1]
 
 
-def _example(op_type, *inputs, outputs=1, **arguments):
+def _example(op_type, *inputs, outputs=1, recorded=True, **arguments):
     names = [f"y{index}" for index in range(outputs)] if isinstance(outputs, int) else outputs
-    return Example(op_type, list(inputs), names, arguments)
+    return Example(op_type, list(inputs), names, arguments, recorded)
+
+
+# A serialized HierarchyProto, whose root chooses between the word 2 and a node of the words 0 and 1.
+HIERARCHY = b"".join(
+    bytes([18, 2 + 8 * len(path), 8, word])
+    + b"".join(bytes([18, 6, 8, index, 16, 2, 24, target]) for index, target in path)
+    for word, path in enumerate([[(0, 0), (2, 0)], [(0, 0), (2, 1)], [(0, 1)]])
+)
 
 
 def examples():
@@ -229,3 +241,57 @@ def examples():
         )
         yield e("GRUUnit", state, x(1, 2, 6), i(1, 2), i(1), drop_states=drop)
     yield e("LSTMUnit", state, x(1, 2, 2), x(1, 2, 8), i(1), outputs=2, sequence_lengths=0)
+
+    yield e("Pow", p(2, 3) + 1, x(2, 3))
+    yield e("Pow", p(2, 3, 2) + 1, x(3), broadcast=1, axis=1)
+    yield e("SquareRootDivide", x(3, 2), i(4, 0, 2))
+    yield e("RowwiseMax", x(2, 3, 2))
+    yield e("ColwiseMax", x(2, 3, 2))
+    yield e("Col2Im", x(1, 4, 2, 2), x(1, 1, 3, 3), kernel=2)
+    doubled = {"temporal_scale": 2.0, "height_scale": 2.0, "width_scale": 2.0}
+    yield e("ResizeNearest3D", x(1, 1, 2, 1, 2), **doubled)
+    yield e("SequenceMask", x(2, 3), i(1, 2), mode="sequence", fill_val=1.0)
+    yield e("SequenceMask", x(3, 3), mode="upper", fill_val=0.0)
+    yield e("SplitByLengths", x(4, 2), i(1, 0, 2, 1), outputs=2, axis=0)
+    yield e("PackRNNSequence", x(3, 2), i(1, 2))
+    yield e("UnpackRNNSequence", x(2, 2, 2), i(1, 2))
+    widths = {"padding_width": 1, "end_padding_width": 2}
+    yield e("AddPadding", x(3, 2), i(1, 2), x(2), x(2), outputs=2, **widths)
+    yield e("AddPadding", x(3, 2), i(1, 2), x(2), outputs=2, **widths)
+    yield e("RemovePadding", x(5, 2), **widths)
+    yield e("BatchSparseToDense", i(2, 1), i(2, 0, 1), x(3), dense_last_dim=3)
+    yield e("BatchDenseToSparse", i(2, 1), i(2, 0, 1), x(2, 3))
+    yield e("GatherByKey", i(3, 0, 1), x(1, 2), x(2, 2))
+    yield e("CopyRowsToTensor", x(3, 2), i(2, 0, 2), x(2), recorded=False)
+    yield e("LengthsWeightedSum", x(3, 2), x(3), i(1, 2), grad_on_weights=1)
+    inputs = x(4, 2), x(4, 2), x(4), i(1, 2, 0, 1)
+    yield e("HSoftmax", *inputs, outputs=2, recorded=False, hierarchy=HIERARCHY)
+    cores = x(2, 1, 2, 2) / 2, x(2, 2, 1, 3) / 2, x(2, 3, 2, 1) / 2
+    shapes = {"factor_i": [2, 2, 2], "factor_j": [2, 1, 2], "ranks": [1, 2, 3, 1], "emb_size": 4}
+    yield e("TTSparseLengthsSum", *cores, np.array([7, 2, 7]), i(1, 2), outputs=4, **shapes)
+    for kind, count in (("Scalar", 3), ("List", 4), ("Map", 5)):
+
+        def values(*lengths, kind=kind):
+            keys = [np.arange(sum(lengths))] * (kind == "Map")
+            return [x(len(lengths))] if kind == "Scalar" else [i(*lengths), *keys, x(sum(lengths))]
+
+        inputs = *values(2, 1), np.array([True, True]), *values(1, 0), np.array([True, False])
+        yield e(f"MergeSingle{kind}FeatureTensors", *inputs, outputs=count, feature_ids=[4, 9])
+        inputs = i(1, 2), np.arange(3), *values(2, 0, 1), i(1, 1), np.arange(2), *values(1, 2)
+        yield e(f"MergeMulti{kind}FeatureTensors", *inputs, outputs=count)
+
+    rois = np.array([[1, 0.6, 1.2, 7, 5], [0, -4, -3, 3.3, 12], [1, 2, 2, 2.5, 2.1]], "float32")
+    tile = {"pooled_h": 2, "pooled_w": 3, "spatial_scale": 0.5}
+    yield e("RoIAlign", x(2, 2, 4, 5), rois, **tile)
+    yield e("RoIAlign", x(1, 2, 4, 5), rois[:, 1:].copy(), sampling_ratio=2, aligned=1, **tile)
+    yield e("RoIAlign", x(2, 4, 5, 2), rois, order="NHWC", recorded=False, **tile)
+    turned = np.array([[0, 4, 3, 6, 3, 30], [1, 1, 6, 3, 7, -100]], "float32")
+    yield e("RoIAlignRotated", x(2, 2, 4, 5), turned, recorded=False, **tile)
+    for name in ("RoIPool", "RoIPoolF"):
+        yield e(name, x(2, 2, 4, 5), rois, outputs=2, recorded=False, **tile)
+    grid = {"group_size": 2, "output_dim": 2, "spatial_scale": 0.5}
+    yield e("PSRoIPool", x(2, 8, 4, 5), rois, outputs=2, recorded=False, **grid)
+    yield e("BatchPermutation", x(3, 2), i(2, 0, 1))
+    yield e("UpsampleNearest", x(1, 2, 2, 3), scale=2, recorded=False)
+    yield e("SpatialNarrowAs", x(1, 2, 3, 3), x(1, 2, 2, 1), recorded=False)
+    yield e("GroupSpatialSoftmax", x(1, 6, 1, 2), num_classes=3, recorded=False)

@@ -33,7 +33,8 @@ def _names_of(gradient: Any) -> Gradient | None:
 
 def _overwritten(op: Op, blob: str) -> str:
     """Stand in for a saved copy of an input, where none can be inserted before the operator."""
-    if op.type not in _NEED_NO_INPUT_VALUES:
+    is_dividend = op.type == "Div" and blob not in op.inputs[1:]
+    if op.type not in _NEED_NO_INPUT_VALUES and not is_dividend:
         cause = f"its gradient needs the input {blob!r}, which it overwrites"
         raise UnsupportedError(f"{cause}. Rename its output, or use AddGradientOperators", op.place)
     return blob

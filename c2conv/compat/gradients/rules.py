@@ -17,6 +17,7 @@ from c2conv.netdef.build import make_net
 from c2conv.netdef.dataflow import free_blobs
 from c2conv.ops.math import elementwise
 from c2conv.ops.sequence import recurrent
+from c2conv.ops.sparse.merge_features import MERGES
 from c2conv.ops.sparse.segment_reduce import REDUCTIONS
 from c2conv.ops.tensor import fill
 from c2conv.ops.training.gradients import CONVOLUTIONS, SIGNATURES
@@ -27,6 +28,7 @@ Rule = Callable[[GradientBuilder], None]
 # The gradient is another stock operator with the same arguments. `emit_signature` reads the text.
 _BY_OTHER_OPERATOR = {
     "BatchToSpace": ("g0 > x0", "SpaceToBatch"),
+    "Col2Im": ("g0 > x0", "Im2Col"),
     "Copy": ("g0 x0 > x0", "CopyOnDeviceLike"),
     "Dropout": ("g0 y1? > x0", "DropoutGrad"),
     "Exp": ("y0 g0 > x0", "Mul"),
@@ -46,18 +48,28 @@ _BY_OTHER_OPERATOR = {
     "NanCheck": ("g0 > x0", "NanCheck"),
     "NegateGradient": ("g0 > x0", "Negative"),
     "Negative": ("g0 > x0", "Negative"),
+    "PackRNNSequence": ("g0 x1 > x0", "UnpackRNNSequence"),
     "PackSegments": ("x0 g0 > x1", "UnpackSegments"),
     "PrependDim": ("g0 > x0", "MergeDim"),
     "ReversePackedSegs": ("g0 x1 > x0", "ReversePackedSegs"),
     "Scale": ("g0 > x0", "Scale"),
     "SpaceToBatch": ("g0 > x0", "BatchToSpace"),
     "SparseToDense": ("g0 x0 > x1", "Gather"),
+    "SquareRootDivide": ("g0 x1 > x0", "SquareRootDivide"),
     "Squeeze": ("g0 > x0", "ExpandDims"),
+    "UnpackRNNSequence": ("g0 x1 > x0", "PackRNNSequence"),
     "UnpackSegments": ("x0 g0 > x1", "PackSegments"),
 }
-_CONSTANT = """ArgMax ArgMin BatchOneHot Ceil ConstantFill DequeueBlobs DiagonalFill EnsureCPUOutput
-    Floor LearningRate LengthsRangeFill Not OneHot Range RangeFill SafeDequeueBlobs Shape Sign Size
-    StopGradient""".split()  # noqa: SIM905
+# Caffe2 counts the outputs of these as constants, as it does those of quantized tables.
+_CONSTANT = """ArgMax ArgMin AtomicIter BatchBucketize BatchOneHot BisectPercentile
+    BooleanMaskLengths BooleanUnmask Ceil Conditional ConstantFill DenseVectorToIdList
+    DequeueBlobs DiagonalFill EnsureCPUOutput Float16ConstantFill Floor GatherRangesToDense
+    ImageInput InferenceLSTM Iter LearningRate LearningRateAdaption LengthsPad LengthsPartition
+    LengthsRangeFill Load MergeIdLists NGramFromCategorical Not OneHot Partition Percentile Range
+    RangeFill SafeDequeueBlobs SegmentOneHot Shape Sign Size SparseLengthsSumSparseLookup
+    StopGradient StumpFunc StumpFuncIndex SwapBestPath TensorProtosDBInput
+    ViterbiPath""".split()  # noqa: SIM905
+_CONSTANT += [name for name, _ in KERNELS.all() if "Rowwise" in name and name != "RowwiseMax"]
 
 
 def no_gradient(g: GradientBuilder) -> None:
@@ -118,12 +130,31 @@ def _weighted_sum(g: GradientBuilder) -> None:
 @_rule("Sqr", "Pow")
 def _power(g: GradientBuilder) -> None:
     if len(g.op.inputs) > 1:
-        raise UnsupportedError("it has a gradient only with the argument 'exponent'")
+        _power_of_two_inputs(g)
+        return
     exponent = 2.0 if g.op.type == "Sqr" else g.op.get_float("exponent")
     dy, slope = g.dy(), g.free_name(f"_{g.op.inputs[0]}_grad_slope")
     g.emit("Pow", [g.x()], [slope], exponent=exponent - 1 if exponent else 0.0)
     g.emit("Scale", [slope], [slope], scale=exponent)
     g.emit("Mul", [dy, slope], [g.dx()])
+
+
+def _power_of_two_inputs(g: GradientBuilder) -> None:
+    (base, exponent), dy = g.xs(), g.dy()
+    less, by_base, by_exponent, unused = (
+        g.free_name(f"_{g.y()}_grad_{name}") for name in ("less", "base", "exponent", "unused")
+    )
+    g.emit("ConstantFill", [exponent], [less], value=-1.0)
+    g.emit("Add", [less, exponent], [less])
+    g.emit_with_arguments("Pow", [base, less], [by_base])
+    g.emit_with_arguments("Mul", [by_base, exponent], [by_base])
+    g.emit("Mul", [by_base, dy], [by_base])
+    g.emit("Log", [base], [by_exponent])
+    g.emit("Mul", [by_exponent, g.y()], [by_exponent])
+    g.emit("Mul", [by_exponent, dy], [by_exponent])
+    # AddGradient sums over the axes along which an input was broadcast.
+    g.emit_with_arguments("AddGradient", [by_base, base, exponent], [g.dx(0), unused])
+    g.emit_with_arguments("AddGradient", [by_exponent, base, exponent], [unused, g.dx(1)])
 
 
 @_rule("Sqrt")
@@ -239,10 +270,70 @@ def _concat(g: GradientBuilder) -> None:
     g.emit_with_arguments("Split", [g.dy(), g.y(1)], _all_dx(g))
 
 
-@_rule("Split", "DepthSplit")
+@_rule("Split", "DepthSplit", "SplitByLengths")
 def _split(g: GradientBuilder) -> None:
     parts = [g.dy(index) for index in range(len(g.op.outputs))]
-    g.emit_with_arguments("Concat", parts, [dx := g.dx(), f"_{dx}_dims"], split=None)
+    outputs = [dx := g.dx(), f"_{dx}_dims"]
+    g.emit_with_arguments("Concat", parts, outputs, split=None, use_scaling_lengths=None)
+
+
+@_rule("SequenceMask")
+def _sequence_mask(g: GradientBuilder) -> None:
+    g.emit_signature("g0 x1? > x0", "SequenceMask", grad=1)
+
+
+@_rule("AddPadding", "RemovePadding")
+def _padding(g: GradientBuilder) -> None:
+    inputs = [g.dy(), g.y(1)] if len(g.op.inputs) > 1 else [g.dy()]
+    back = "RemovePadding" if g.op.type == "AddPadding" else "AddPadding"
+    g.emit_with_arguments(back, inputs, [g.dx()])
+    if paddings := [g.dx(index) for index in range(2, len(g.op.inputs))]:
+        g.emit_with_arguments("GatherPadding", inputs, paddings)
+
+
+@_rule("BatchSparseToDense")
+def _batch_to_dense(g: GradientBuilder) -> None:
+    g.emit("BatchDenseToSparse", [g.x(0), g.x(1), g.dy()], [g.dx(2)])
+
+
+@_rule("BatchDenseToSparse")
+def _batch_to_sparse(g: GradientBuilder) -> None:
+    g.emit("BatchSparseToDense", [g.x(0), g.x(1), g.dy(), g.x(2)], [g.dx(2)])
+
+
+@_rule("CopyRowsToTensor")
+def _copy_rows(g: GradientBuilder) -> None:
+    """Caffe2 hands on the gradients of the overwritten rows too, and gives the new row none."""
+    dy, dx, scratch = g.dy(), g.dx(), g.free_name(f"_{g.y()}_grad_rows")
+    g.emit("Copy", [dy], [dx])
+    g.emit("ConstantFill", [g.x(2)], [scratch], value=0.0)
+    g.emit("CopyRowsToTensor", [dx, g.x(1), scratch], [dx])
+    g.emit("Sub", [dy, dx], [scratch])
+    g.emit("ReduceFrontSum", [scratch], [g.dx(2)])
+
+
+@_rule("GatherByKey")
+def _gather_by_key(g: GradientBuilder) -> None:
+    shards = [g.dx(index) for index in range(1, len(g.op.inputs))]
+    outputs = [name for dx in shards for name in (f"_{dx}_keys", dx)]
+    g.emit("Partition", [g.x(), g.dy()], outputs)
+
+
+@_rule(*MERGES)
+def _merge(g: GradientBuilder) -> None:
+    how, inputs, outputs = MERGES[g.op.type], [], []
+    for group in how.groups(range(len(g.op.inputs))):
+        values = how.values(group)
+        lengths = list(values[:1]) if len(values) > 1 else []
+        inputs += [*lengths, group[-1]] if how.is_single else [group[0], *lengths]
+        outputs.append(g.dx(values[-1]))
+    g.emit(f"{g.op.type}Gradient", [*map(g.x, inputs), g.dy(1 + how.value_inputs)], outputs)
+
+
+@_rule("HSoftmax")
+def _hierarchical_softmax(g: GradientBuilder) -> None:
+    outputs = [*map(g.dx, range(3)), g.free_name(f"{g.y(1)}_grad")]
+    g.emit_with_arguments("HSoftmaxGradient", [*g.xs(), g.y(1), g.dy()], outputs)
 
 
 @_rule("Gather")
@@ -268,7 +359,10 @@ def _lookup(g: GradientBuilder) -> None:
 @_rule(*(name for name, how in REDUCTIONS.items() if how.gathers or how.weighted))
 def _segments(g: GradientBuilder) -> None:
     if g.op.get_bool("grad_on_weights"):
-        raise UnsupportedError("only SparseLengthsWeightedSum has a gradient for its weights")
+        if g.op.type != "LengthsWeightedSum":
+            raise UnsupportedError("only a sum over lengths has a gradient for its weights")
+        g.emit_signature("x1 g0 x2 x0 > x0 x1", "LengthsWeightedSumWithMainInputGradient")
+        return
     if not REDUCTIONS[g.op.type].gathers:
         g.emit_signature(SIGNATURES[g.op.type])
         return

@@ -1,4 +1,4 @@
-"""The shape rule for HSoftmaxSearch, over a tree in which each node is a softmax."""
+"""Shape rules for HSoftmax and HSoftmaxSearch, over a tree in which each node is a softmax."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError
 
 from c2conv.errors import InvalidError
 from c2conv.netdef import wire
-from c2conv.netdef.blobs import FLOAT32, STRING
+from c2conv.netdef.blobs import FLOAT32, INT32, STRING
 from c2conv.netdef.net import Op
+from c2conv.netdef.schema import HierarchyProto
 from c2conv.ops.core import arguments, dims
 from c2conv.ops.core.registry import Inputs, shape_rule
 from c2conv.ops.core.types import (
@@ -23,7 +24,8 @@ from c2conv.ops.core.types import (
     check_same_dtype,
 )
 
-LARGEST_COST = -math.log(1e-20)
+LEAST_PROBABILITY = 1e-20
+LARGEST_COST = -math.log(LEAST_PROBABILITY)
 """The most that one step down the tree costs. A cost is the negative logarithm of a probability."""
 
 _ROOT = 1  # the field of TreeProto
@@ -114,3 +116,32 @@ def search(op: Op, x: Tensor, weights: Tensor, bias: Tensor) -> tuple[TensorType
     dims.same(dims.product(sample), weights.shape[1], "a sample's size and the weights' width")
     shape = (batch, result_count(op))
     return TensorType(STRING, shape), TensorType(FLOAT32, shape)
+
+
+def paths(op: Op) -> dict[int, list[tuple[int, int, int]]]:
+    """Map each word to the nodes on its path: their first row, their size, and the choice."""
+    try:
+        hierarchy = HierarchyProto.FromString(op.get_bytes("hierarchy"))
+    except DecodeError:
+        raise InvalidError("argument 'hierarchy' must be a HierarchyProto") from None
+    found = {
+        path.word_id: [(node.index, node.length, node.target) for node in path.path_nodes]
+        for path in reversed(hierarchy.paths)  # of two paths to one word, the first counts
+    }
+    if not all(row >= 0 and 0 <= at < size for path in found.values() for row, size, at in path):
+        raise InvalidError("a path of the hierarchy has a negative index, or leaves its node")
+    return found
+
+
+@shape_rule("HSoftmax", data=[0, 3], weights=[1, 2])
+def loss(op: Op, x: Tensor, weights: Tensor, bias: Tensor, labels: Tensor) -> list[TensorType]:
+    check_dtype(x, (FLOAT32,))
+    check_same_dtype(x, weights, bias)
+    check_dtype(labels, (INT32,), "the labels")
+    check_rank(weights, 2, None, "the weights")
+    dims.same_shape(weights.shape[:1], bias.shape, "the weights' rows and the bias's shape")
+    batch, *sample = x.shape if len(x.shape) > 1 else (1, *x.shape)
+    width = dims.product(weights.shape[1:])
+    dims.same(dims.product(sample), width, "a sample's size and the weights' width")
+    batch = dims.same(batch, dims.product(labels.shape), "the numbers of examples and labels")
+    return [TensorType(FLOAT32, (batch,)), TensorType(FLOAT32, (None,))]

@@ -33,7 +33,7 @@ CONVOLUTIONS = ("Conv", "Conv1D", "Conv2D", "Conv3D", "ConvTranspose", "LC", "LC
 SIGNATURES = ELEMENTWISE | _table(
     {
         "g0 > x0": "ChannelShuffle MakeTwoClass PadImage",
-        "g0 x0 > x0": "Expand",
+        "g0 x0 > x0": "Expand ResizeNearest3D",
         "g0 x1 > x0": """SortedSegmentMean SortedSegmentSum UnsortedSegmentMean
             UnsortedSegmentSum""",
         "g0 x0 x1 > x0": "BernoulliJSD SigmoidCrossEntropyWithLogits",
@@ -52,8 +52,9 @@ SIGNATURES = ELEMENTWISE | _table(
         "g0 y1 x0 > x0": "TopK",
         "g0 g1 x0 > x0": "BatchMoments",
         "g0 g1 x0 y0 > x0": "Moments",
-        "x0 g0 > x0": "AveragedLoss LpNorm Normalize SumElements",
-        "x0 x1 g0 > x0": "BatchGather CosineEmbeddingCriterion CrossEntropy LabelCrossEntropy",
+        "x0 g0 > x0": "AveragedLoss LpNorm Normalize SumElements UpsampleNearest",
+        "x0 x1 g0 > x0": """BatchGather CosineEmbeddingCriterion CrossEntropy LabelCrossEntropy
+            RoIAlign RoIAlignRotated SpatialNarrowAs""",
         "x0 x1 g0 > x0 x1": """CosineSimilarity DotProduct DotProductWithPadding L1Distance
             SquaredL2Distance""",
         "x0 x1 g0 > x1 x2 x0": "FC FCTransposed",
@@ -67,14 +68,17 @@ SIGNATURES = ELEMENTWISE | _table(
         "x0 x1 x2 x3? y0 g0 > x0 x1": "GRUUnit",
         "x0 x1 x2 x3 x4? y0 y1 g0 g1 > x0 x1 x2": "LSTMUnit",
         "x0 y0 g0 > x0": """AveragePool AveragePool1D AveragePool2D AveragePool3D LpPool LRN MaxPool
-            MaxPool1D MaxPool2D MaxPool3D""",
+            MaxPool1D MaxPool2D MaxPool3D ColwiseMax RowwiseMax""",
         "x0 y0 g0 x1 > x0": """SortedSegmentRangeLogMeanExp SortedSegmentRangeLogSumExp
             SortedSegmentRangeMax SortedSegmentRangeMean SortedSegmentRangeSum""",
         "x0 g0 x3? > x1": "SparseToDenseMask",
-        "x1 g0 > x0": "BooleanMask",
+        "x0 x1 y1 g0 > x0": "PSRoIPool RoIPool RoIPoolF",
+        "x0 x1 x2 x4 y1 y2 y3 g0 > x0 x1 x2": "TTSparseLengthsSum",
+        "x0 x2 y1 g0 > x0": "LambdaRankNdcg",
+        "x1 g0 > x0": "BatchPermutation BooleanMask",
         "x1 g0 x2 > x0": "LengthsWeightedSum SortedSegmentWeightedSum UnsortedSegmentWeightedSum",
         "x1 y1 g0 > x0": "LengthsTopK",
-        "y0 g0 > x0": "Softmax",
+        "y0 g0 > x0": "GroupSpatialSoftmax Softmax",
         "y0 g0 x0 x1 > x0 x1": "PRelu",
     }
 )

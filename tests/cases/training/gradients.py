@@ -1,13 +1,13 @@
 from caffe2.python import core, workspace
 
-from tests.support.differentiable import examples
-from tests.support.recipes import Recipe, f32, floats, i64, native, op, positive, subnet
+from tests.support.differentiable import HIERARCHY, examples
+from tests.support.recipes import Recipe, f32, floats, i32, i64, native, op, positive, subnet
 
 ONLY_TRAINING = ("Loss", "Entropy", "Criterion", "JSD", "BatchMoments", "Gradient", "Grad")
 
 
 def gradients():
-    for example in examples():
+    for example in (each for each in examples() if each.is_recordable):
         inputs = dict(zip(example.names, example.inputs))
         forward = op(example.type, example.names, example.outputs, **example.arguments)
         for name, array in inputs.items():
@@ -38,3 +38,25 @@ def cases():
     yield native(
         "MaxPoolGradient", f32([[[[1, 1], [0, 1]]]]), f32([[[[1]]]]), f32([[[[2]]]]), kernel=2
     )
+    for linear in (0, 1):
+        scores, lengths = floats(7), i32([4, 2, 1])
+        how = {"use_ndcg_as_loss": linear, "use_exp_gain": 0, "use_idcg_normalization": 1 - linear}
+        inputs = scores, f32([2, 0, 1, 1, 0, 0, 3]), lengths
+        yield native("LambdaRankNdcg", *inputs, outputs=2, **how)
+    yield native("LambdaRankNdcgGradient", scores, lengths, floats(7), floats(3))
+    yield native("APMeter", floats(6, 2), i32(floats(6, 2) > 0), buffer_size=5)
+    for counts in ([1, 2, 3, 4, 5, 6], [2, 0, 2, 2, 0, 1, 4, 2, 0], [3]):
+        labels = i64([label for label, count in enumerate(counts) for _ in range(count)])
+        yield native("HuffmanTreeHierarchy", labels, num_classes=len(counts))
+    lookup = floats(3), floats(2, 2), i32([1, 2])
+    yield native("SparseLengthsWeightedSumGradient", *lookup)
+    name = "SparseLengthsWeightedSumWithMainInputGradient"
+    yield native(name, *lookup, floats(3, 2), i32([2, 0, 2]), outputs=2)
+    given = {"x": floats(4, 2), "w": floats(4, 2), "b": floats(4), "labels": i32([1, 2, 0, 1])}
+    results = ["dx", "dw", "db", "dsaved"]
+    ops = [
+        op("HSoftmax", list(given), ["y", "saved"], hierarchy=HIERARCHY),
+        op("HSoftmaxGradient", [*given, "saved", "dy"], results, hierarchy=HIERARCHY),
+    ]
+    given["dy"] = floats(4)
+    yield Recipe("HSoftmax", ops, given, ["y", "saved", *results], refused=["export"])

@@ -23,16 +23,24 @@ def _bin_edges(first: Array, last: Array, grid: ps_roi.Grid, size: int) -> list[
     ]
 
 
-@kernel("PSRoIPool", beats_engines=True)
-def ps_roi_pool(ctx: Context, op: Op, x: Array, rois: Array) -> tuple[Array, Array]:
-    y = ctx.output(ps_roi.pooled_shape(op, x, rois), FLOAT32)
+def bins_of(op: Op, x: Array, rois: Array) -> list[Array]:
+    """Return each RoI's image, and the left, right, top and bottom edges of its bins."""
     if not np.isfinite(rois).all():
         raise InvalidError("an RoI is not finite")
     grid, (batch, _, height, width) = op.decoded(ps_roi.grid), x.shape
-    images = image_indices(rois, 4, batch)
     corners = np.trunc(rois[:, 1:] + np.copysign(0.5, rois[:, 1:], dtype=FLOAT64)).astype(FLOAT32)
-    lefts, rights = _bin_edges(corners[:, :1], corners[:, 2:3], grid, width)
-    tops, bottoms = _bin_edges(corners[:, 1:2], corners[:, 3:], grid, height)
+    return [
+        image_indices(rois, 4, batch),
+        *_bin_edges(corners[:, :1], corners[:, 2:3], grid, width),
+        *_bin_edges(corners[:, 1:2], corners[:, 3:], grid, height),
+    ]
+
+
+@kernel("PSRoIPool", beats_engines=True)
+def ps_roi_pool(ctx: Context, op: Op, x: Array, rois: Array) -> tuple[Array, Array]:
+    y = ctx.output(ps_roi.pooled_shape(op, x, rois), FLOAT32)
+    grid, (batch, _, height, width) = op.decoded(ps_roi.grid), x.shape
+    images, lefts, rights, tops, bottoms = bins_of(op, x, rois)
     # A bin's sum takes four values of a summed-area table.
     sums = np.zeros((batch, height + 1, width + 1, grid.channels))
     for i, j in np.ndindex(grid.side, grid.side):

@@ -53,7 +53,7 @@ def _channels_last(ctx: Context, x: Array, nhwc: bool, block: int = 1) -> Array:
     return loop_input(copy)
 
 
-def _spans(boxes: Array, pooling: roi.Pooling) -> Array:
+def spans_of(boxes: Array, pooling: roi.Pooling) -> Array:
     """Return each box's corner (or centre), its size in the feature map's pixels, and any angle."""
     spans = np.array(boxes, order="C")
     spans[:, :4] *= pooling.scale
@@ -85,7 +85,7 @@ def align_regions(ctx: Context, op: Op, x: Array, rois: Array, bias: Array | Non
     from c2conv.runtime.jit import roi as loops
 
     pooling, columns = op.decoded(roi.pooling), roi.box_columns(op)
-    images, spans = image_indices(rois, columns, len(x)), _spans(rois[:, -columns:], pooling)
+    images, spans = image_indices(rois, columns, len(x)), spans_of(rois[:, -columns:], pooling)
     threads = team(y.size // _LEAST_WORK)
     if columns == 5:
         tiles = y if nhwc else y.transpose(0, 2, 3, 1)

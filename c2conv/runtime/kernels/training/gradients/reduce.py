@@ -61,6 +61,12 @@ def end_reduction(ctx: Context, op: Op, dy: Array, x: Array, *others: Array) -> 
     return dx
 
 
+@kernel(*gradient_types(*reduce.MAXIMUM_AXES))
+def matrix_maximum(ctx: Context, op: Op, x: Array, y: Array, dy: Array) -> Array:
+    axes = (reduce.MAXIMUM_AXES[forward_of(op).type],)
+    return (x == _with_axes(y, x.shape, axes)) * _with_axes(dy, x.shape, axes)
+
+
 @kernel("SumElementsGradient", "AveragedLossGradient", "LpNormGradient")
 def total(ctx: Context, op: Op, x: Array, dy: Array) -> Array:
     is_mean = op.type == "AveragedLossGradient" or op.get_bool("average")

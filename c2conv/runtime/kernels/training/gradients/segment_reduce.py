@@ -44,7 +44,7 @@ def plain(ctx: Context, op: Op, dy: Array, marks: Array, rows: Array | None = No
 
 
 @kernel(
-    *(f"{marks}WeightedSumGradient" for marks in (*_BY_IDS, "Lengths")),
+    *(f"{marks}WeightedSumGradient" for marks in (*_BY_IDS, "Lengths", "SparseLengths")),
     "SparseLengthsIndicesInGradientWeightedSumGradient",
 )
 def weighted(
@@ -53,13 +53,19 @@ def weighted(
     return _scaled(dy[_owners(op, dy, marks, len(weights))], weights)
 
 
-@kernel("SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient")
+@kernel(
+    "LengthsWeightedSumWithMainInputGradient",
+    "SparseLengthsWeightedSumWithMainInputGradient",
+    "SparseLengthsIndicesInGradientWeightedSumWithMainInputGradient",
+)
 def weighted_with_weights(
-    ctx: Context, op: Op, weights: Array, dy: Array, lengths: Array, table: Array, indices: Array
+    ctx: Context, op: Op, weights: Array, dy: Array, lengths: Array, x: Array, *indices: Array
 ) -> list[Array]:
-    ragged.check_indices(indices, len(table))
+    if indices:
+        ragged.check_indices(indices[0], len(x))
+        x = x[indices[0]]
     rows = dy[_owners(op, dy, lengths, len(weights))]
-    return [_scaled(rows, weights), as_matrix(rows * table[indices]).sum(1)]
+    return [_scaled(rows, weights), as_matrix(rows * x).sum(1)]
 
 
 @kernel("LengthsMaxWithMainInputAndForwardOutputGradient")

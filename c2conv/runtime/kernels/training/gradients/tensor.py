@@ -10,7 +10,7 @@ import numpy as np
 from c2conv.netdef.blobs import Array
 from c2conv.netdef.net import Op
 from c2conv.ops.core import dims
-from c2conv.ops.nn.resize import resized_shape, scales_of, spatial_axes
+from c2conv.ops.nn.resize import repeats, resized_shape, scales_of, spatial_axes
 from c2conv.ops.tensor import pad, transpose
 from c2conv.ops.tensor.tile import tile_repeats
 from c2conv.ops.training.gradients import forward_of
@@ -49,6 +49,17 @@ def resize_nearest(ctx: Context, op: Op, dy: Array, x: Array, *scales: Array) ->
     return _routed_back(resize.resize_nearest, op, x.shape, dy, *scales)
 
 
+@kernel("ResizeNearest3DGradient")
+def resize_nearest_3d(ctx: Context, op: Op, dy: Array, x: Array) -> Array:
+    parts = [size for pair in zip(x.shape[2:], repeats(forward_of(op))) for size in pair]
+    return dy.reshape(*x.shape[:2], *parts).sum((3, 5, 7))
+
+
+@kernel("UpsampleNearestGradient")
+def upsample_nearest(ctx: Context, op: Op, x: Array, dy: Array) -> Array:
+    return _routed_back(resize.upsample_nearest, forward_of(op), x.shape, dy)
+
+
 @kernel("PadImageGradient")
 def pad_image(ctx: Context, op: Op, dy: Array) -> Array:
     shape = list(dy.shape)
@@ -81,8 +92,8 @@ def upsample_bilinear(
 def tile(
     ctx: Context, op: Op, dy: Array, tiles: Array | None = None, axis: Array | None = None
 ) -> Array:
-    repeats = tile_repeats(op, dy.ndim, tiles, axis)
-    shape = [part for count, size in zip(repeats, dy.shape) for part in (count, size // count)]
+    counts = tile_repeats(op, dy.ndim, tiles, axis)
+    shape = [part for count, size in zip(counts, dy.shape) for part in (count, size // count)]
     return dy.reshape(shape).sum(tuple(range(0, len(shape), 2)), dy.dtype)
 
 
