@@ -88,7 +88,9 @@ def weights():
 def lstm_training():
     """The release had a recurrent gradient operator of its own."""
     model = model_helper.ModelHelper()
-    states = rnn_cell.LSTM(model, "x", "lengths", None, 2, [3, 2], "lstm")
+    states = rnn_cell.LSTM(
+        model, "x", "lengths", None, 2, [3, 2], "lstm", outputs_with_grads=(0, 3)
+    )
     model.AddGradientOperators({states[0]: "d_all", states[3]: "d_last"})
     save(model.net, OUTPUT / "lstm_training.pb")
 

@@ -37,7 +37,7 @@ def _example(op_type, *inputs, outputs=1, recorded=True, **arguments):
     return Example(op_type, list(inputs), names, arguments, recorded)
 
 
-# A serialized HierarchyProto, whose root chooses between the word 2 and a node of the words 0 and 1.
+# A serialized HierarchyProto. Its root chooses between the word 2 and a node of the words 0 and 1.
 HIERARCHY = b"".join(
     bytes([18, 2 + 8 * len(path), 8, word])
     + b"".join(bytes([18, 6, 8, index, 16, 2, 24, target]) for index, target in path)

@@ -295,7 +295,7 @@ class UnrolledCell(_Wrapper):
             history.append([net.GetBlobRef(names.get(str(new), new)) for new in step.news])
 
         states = []
-        for new, values in zip(map(core.BlobReference, step.news), zip(*history[1:])):
-            whole, _ = net.Concat(values, [new + "_concat", new + "_concat_info"], axis=0)
+        for last, values in zip(map(core.BlobReference, step.news), zip(*history[1:])):
+            whole, _ = net.Concat(values, [last + "_concat", last + "_concat_info"], axis=0)
             states += [whole, values[-1]]
         return self._prepare_output_sequence(model, states), states

@@ -183,10 +183,10 @@ def _estimate_sizes(store: Store, op: Op) -> tuple[Array, Array]:
 def _fetch_steps(store: Store, op: Op, trace: Trace) -> Array:
     """Copy each step's blobs of a RecurrentNetwork's last run into the workspace, and list them."""
     rnn, found = trace.rnn, {}
-    for time in range(trace.steps):
-        blobs = trace.step_blobs(Context(), time, trace.intermediates)
+    for step in range(trace.steps):
+        blobs = trace.step_blobs(Context(), step, trace.intermediates)
         for name in (*sorted(rnn.own), *rnn.writes, *trace.intermediates):
-            found[f"{op.get_str('prefix', 'rnn')}_{name}{time}"] = np.array(blobs[name])
+            found[f"{op.get_str('prefix', 'rnn')}_{name}{step}"] = np.array(blobs[name])
     store.write(found, found.values())
     return np.array([name.encode() for name in found], object)
 

@@ -13,10 +13,7 @@ from c2conv.compat.gradients.control_flow import control_flow_gradient
 from c2conv.compat.gradients.recurrent import differentiate_recurrence
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import DATA_TYPES, FLOAT32
-from c2conv.netdef.build import make_net
-from c2conv.netdef.dataflow import free_blobs
 from c2conv.ops.math import elementwise
-from c2conv.ops.sequence import recurrent
 from c2conv.ops.sparse.merge_features import MERGES
 from c2conv.ops.sparse.segment_reduce import REDUCTIONS
 from c2conv.ops.tensor import fill

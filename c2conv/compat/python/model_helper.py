@@ -219,8 +219,10 @@ def ExtractPredictorNet(
     for op in kept:
         proto.op.append(op.proto)
         proto.op[-1].input[:] = op.inputs
+        steps = [argument.n for argument in proto.op[-1].arg if argument.name == "step_net"]
         if device is not None:
-            proto.op[-1].device_option.CopyFrom(device)
+            for each in (proto.op[-1], *(inner for step in steps for inner in step.op)):
+                each.device_option.CopyFrom(device)
     names = dict(renames or {})
     net = core.Net(proto).Clone(f"{net_proto.name}_predict", names)
     return net, [names.get(name, name) for name in params]

@@ -175,11 +175,11 @@ def LSTMWithAttention(
     forward_only: bool = False,
 ) -> Blobs:
     """Return the hidden state, cell state and context, each at all steps and at the last."""
-    cell = LSTMWithAttentionCell(
-        *(encoder_output_dim, encoder_outputs, encoder_lengths),
-        *(decoder_input_dim, decoder_state_dim, scope, attention_type, weighted_encoder_outputs),
-        *(forget_bias, lstm_memory_optimization, attention_memory_optimization, forward_only),
-    )
+    encoder = encoder_output_dim, encoder_outputs, encoder_lengths
+    decoder = decoder_input_dim, decoder_state_dim, scope, attention_type, weighted_encoder_outputs
+    options = forget_bias, lstm_memory_optimization, attention_memory_optimization, forward_only
+    settings: tuple[Any, ...] = (*encoder, *decoder, *options)
+    cell = LSTMWithAttentionCell(*settings)
     firsts = [initial_decoder_hidden_state, initial_decoder_cell_state]
     firsts.append(initial_attention_weighted_encoder_context)
     if attention_type == AttentionType.SoftCoverage:

@@ -32,12 +32,11 @@ _SEQUENTIAL_NETS = ("", "simple", "simple_refcount")
 _ELEMENTWISE = frozenset({"Clip", "LeakyRelu", "Relu", "Sigmoid", "Sum", "Tanh"})
 _PLAIN_ENGINES = ("", "CUDNN")
 _KEEP_THEIR_DTYPE = _ELEMENTWISE | frozenset(
-    """Add AveragePool AveragedLoss BatchMatMul ChannelShuffle Concat Conv ConvTranspose Copy Div
-    Dropout Elu FC Flatten InstanceNorm LayerNorm LRN MatMul MaxPool Mul NCHW2NHWC NHWC2NCHW PRelu
-    PadImage RecurrentNetwork Reshape ResizeLike ResizeNearest Scale Softmax SoftmaxWithLoss SpatialBN Sub Transpose
-    AffineChannel CopyCPUToGPU CopyGPUToCPU Gather GroupNorm LabelCrossEntropy SquaredL2Distance
-    StopGradient
-    """.split()  # noqa: SIM905
+    """Add AveragePool AveragedLoss BatchMatMul ChannelShuffle Concat Conv ConvTranspose
+    Copy Div Dropout Elu FC Flatten InstanceNorm LayerNorm LRN MatMul MaxPool Mul NCHW2NHWC
+    NHWC2NCHW PRelu PadImage RecurrentNetwork Reshape ResizeLike ResizeNearest Scale Softmax
+    SoftmaxWithLoss SpatialBN Sub Transpose AffineChannel CopyCPUToGPU CopyGPUToCPU Gather
+    GroupNorm LabelCrossEntropy SquaredL2Distance StopGradient """.split()  # noqa: SIM905
 )
 
 

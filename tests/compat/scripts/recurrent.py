@@ -97,7 +97,9 @@ for drops in (False, True):
     out[f"basic {drops}"] = observed(layer(rnn_cell.BasicRNN, states[:1], **basic), trains=False)
     out[f"gru {drops}"] = observed(layer(gru_cell.GRU, states[:1], linear_before_reset=drops))
 out["unscoped"] = observed(layer(rnn_cell.MILSTM, sizes=[3, 2], scope=None))
-out["layered"] = observed(layer(rnn_cell.layered_LSTM, states[:2], [SIZE, SIZE], forward_only=True), False)
+out["layered"] = observed(
+    layer(rnn_cell.layered_LSTM, states[:2], [SIZE, SIZE], forward_only=True), False
+)
 out["unrolled"] = observed(layer(rnn_cell.LSTM, states[:4], [SIZE] * 2, static_rnn_unroll_size=3))
 for layers in ([1], [2], [1, 2]):
     cell = stack(layers)

@@ -74,7 +74,9 @@ def visits(op: Op, labels: Array, rows: int) -> list[Visit]:
             raise InvalidError(f"the label {label} is not a word of the hierarchy")
         for first, size, target in paths[label]:
             if first + size > rows:
-                raise InvalidError(f"the hierarchy needs {first + size} rows of weights, not {rows}")
+                raise InvalidError(
+                    f"the hierarchy needs {first + size} rows of weights, not {rows}"
+                )
             steps[first, size].append((sample, target, used))
             used += 2 * size
     limits.FILL_BYTES.check(8 * used, "the labels' paths ask for")

@@ -107,7 +107,7 @@ def unrolled(ctx: Context, op: Op, inputs: Sequence[Blob]) -> Trace:
         for layer in layers:
             _run_layer(ctx, layer, trace.blobs, first, trace.histories)
     else:
-        is_read = op.get_ints("outputs_with_grads") or op.decoded(recurrent.overwritten)
+        is_read = bool(op.get_ints("outputs_with_grads")) or recurrent.overwritten(op)
         if is_read and not trace.is_repeatable:
             trace.recorded = []
         _run_steps(ctx, trace)

@@ -41,7 +41,7 @@ def lambda_rank(
         if np.abs(wanted).sum() < 1e-6:
             continue
         gains, discounts = wanted if is_linear else np.exp2(wanted), _discounts(own)
-        ideal = gains @ _discounts(wanted)
+        ideal = float(gains @ _discounts(wanted))
         # A pair weighs as much as swapping it would change the discounted gain.
         swaps = np.abs((discounts[:, None] - discounts) * (gains[:, None] - gains))
         signs = np.sign(wanted[:, None] - wanted)

@@ -106,12 +106,14 @@ def _backpropagate(
         dstates[index][start:] += dy.reshape(dstates[index][start:].shape)
     reads = free_blobs(closed(step.net.ops, [*trace.blobs, *trace.rnn.own, *trace.intermediates]))
     wanted = [name for name in reads if name in trace.intermediates]
-    outputs = [name for name, *_ in (*step.to_states, *step.to_inputs)]
+    outputs = [name for name, _ in step.to_states] + [name for name, _, _ in step.to_inputs]
     for time in reversed(range(trace.steps)):
         blobs = trace.step_blobs(ctx, time, wanted)
         blobs.update((name, dstates[index][time + 1][None]) for name, index in step.seeds.items())
         targets = [dstates[index][time] for _, index in step.to_states]
-        targets += [totals[of][time] if by_step else totals[of] for _, of, by_step in step.to_inputs]
+        targets += [
+            totals[of][time] if by_step else totals[of] for _, of, by_step in step.to_inputs
+        ]
         for target, result in zip(targets, run_net(ctx, step.net, blobs, outputs)):
             target += result.reshape(target.shape)
     return [dstate[0] for dstate in dstates]
