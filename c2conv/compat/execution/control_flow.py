@@ -70,8 +70,7 @@ class ControlStage:
                 case "While":
                     run_net("cond_net")
                     while self._holds(store):
-                        if context.stop.is_set():
-                            raise InvalidError("it was stopped before its loop ended")
+                        context.check_running()
                         run_net("loop_net")
                         run_net("cond_net")
                 case "Do":

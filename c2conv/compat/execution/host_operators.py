@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 import itertools
 import sys
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +26,7 @@ from c2conv.netdef.net import Op
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.sequence.recurrent import Trace
 from c2conv.runtime.kernels.tensor.load_save import saving_options
+from c2conv.runtime.kernels.training.queues import sleep_until_stopped
 
 _CHUNK_OVERHEAD = 50
 _SAVED_WIDTHS = {"object": 50, "int8": 2, "uint8": 2, "int16": 3, "uint16": 3, "float16": 3}
@@ -123,7 +123,7 @@ def _fail(store: Store, op: Op) -> None:
 
 
 def _sleep(store: Store, op: Op, *inputs: Blob) -> list[Array]:
-    time.sleep(op.get_int("ms", 1000) / 1000)
+    sleep_until_stopped(op.get_int("ms", 1000) / 1000)
     return [np.zeros(0, FLOAT32) for _ in op.outputs]
 
 

@@ -68,6 +68,15 @@ class NetContext(Context):
             self._seeds.generators[key] = np.random.default_rng(seed)
         return self._seeds.generators[key]
 
+    def check_running(self) -> None:
+        """A loop calls this at each turn, so that it ends once its plan has failed."""
+        if self.stop.is_set():
+            raise InvalidError("it was stopped before its loop ended")
+
+    def nested(self) -> Context:
+        self.check_running()
+        return self
+
     def host_kernel(self, op: Op) -> Callable[..., list[Blob]] | None:
         # Accumulate needs its last output, which a nested net's graph does not keep.
         return _run_nested_host if op.type in HOST_TYPES - {"Accumulate"} else None

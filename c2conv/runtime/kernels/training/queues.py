@@ -40,6 +40,12 @@ def waiting_until(stop: threading.Event) -> Iterator[None]:
         _stop.reset(token)
 
 
+def sleep_until_stopped(seconds: float) -> None:
+    """Sleep, but raise an error as soon as the event of `waiting_until` is set."""
+    if (_stop.get() or threading.Event()).wait(seconds):
+        raise QueueError("it stopped waiting, since another step failed")
+
+
 @dataclass
 class Queue:
     capacity: int
