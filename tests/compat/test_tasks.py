@@ -83,6 +83,39 @@ def test_a_checkpoint_that_cannot_be_saved_is_logged(tmp_path, caplog):
     assert "epoch 2 has no checkpoint" in caplog.text and "absent" in caplog.text
 
 
+def test_a_job_with_a_branch_in_its_init_group_has_checkpoints(tmp_path):
+    with checkpoint.Job() as job:
+        with job.init_group, Task(), ops.IfNet(ops.Const(True)):
+            ops.Const(1)
+        checkpoint.epoch_limiter(job, 1)
+    manager = checkpoint.CheckpointManager(str(tmp_path), "node", "minidb")
+    checkpoint.JobRunner(job, manager).train(LocalSession())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["node.0", "node.1"]
+
+
+def test_a_step_net_may_call_python():
+    seen, step, net = [], core.Net("step"), core.Net("recurrent")
+    step.Python(lambda inputs, _: seen.append(inputs[0].data.item()))(["before"], [])
+    step.Add(["now", "before"], "after")
+    net.RecurrentNetwork(
+        ["x", "start"],
+        ["all", "workspaces"],
+        step_net=step.Proto(),
+        link_internal=["now", "before", "after"],
+        link_external=["x", "states", "states"],
+        link_offset=[0, 0, 1],
+        alias_src=["states"],
+        alias_dst=["all"],
+        alias_offset=[1],
+        recurrent_states=["states"],
+        initial_recurrent_state_ids=[1],
+    )
+    workspace.FeedBlob("x", np.float32([1, 2, 3]).reshape(3, 1, 1))
+    workspace.FeedBlob("start", np.float32([[[10]]]))
+    workspace.RunNetOnce(net)
+    assert (seen, workspace.FetchBlob("all").ravel().tolist()) == ([10, 11, 13], [11, 13, 16])
+
+
 def test_a_long_loop_keeps_one_workspace():
     with NetBuilder(_use_control_ops=True) as block:
         n = ops.Const(0)

@@ -52,6 +52,10 @@ class ChildStore(Store):
                 self.own.shared.add(name)
 
 
+class Scope(list[ChildStore]):
+    """The workspaces that runs of a Do have left, with the latest last."""
+
+
 def _under_other_name(blob: Blob, name: str) -> Blob:
     """A deferred blob is computed by name, so it must remember the name that it had."""
     return Deferred(lambda _: blob.compute(name)) if type(blob) is Deferred else blob

@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from c2conv.compat.execution.children import ChildStore
+from c2conv.compat.execution.children import ChildStore, Scope
 from c2conv.compat.execution.stages import NetContext
 from c2conv.compat.execution.state import Store
 from c2conv.errors import InvalidError, OperatorError
@@ -26,10 +26,6 @@ CONTROL_TYPES = frozenset({*NETS, "CreateScope", "HasScope"})
 
 class Body(Protocol):
     def run_in(self, store: Store, stop: threading.Event) -> None: ...
-
-
-class Scope(list[ChildStore]):
-    """The workspaces that runs of a Do have left, with the latest last."""
 
 
 def written_in_workspace(op: Op) -> Iterator[str]:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from c2conv.compat.execution.children import Scope
 from c2conv.compat.execution.collectives import COLLECTIVES
 from c2conv.compat.execution.handles import Tensor
 from c2conv.compat.execution.rendezvous import STORE_OPERATORS
@@ -160,7 +161,9 @@ def _empty_histogram(op: Op) -> Array:
 
 def _blob_names(store: Store, op: Op) -> Array:
     holder = store if op.get_bool("include_shared", True) else getattr(store, "own", store)
-    return np.array([name.encode() for name in list(holder.blobs)], STRING)
+    left_out = Scope if op.get_bool("skip_scopes") else ()
+    names = (name for name, blob in list(holder.blobs.items()) if not isinstance(blob, left_out))
+    return np.array([name.encode() for name in names], STRING)
 
 
 def _estimate_sizes(store: Store, op: Op) -> tuple[Array, Array]:

@@ -159,7 +159,8 @@ class CheckpointManager(_Manager):
         names = BlobReference(self.BLOB_NAMES)
         with Task() as task:
             if retrieve_from_epoch is None:
-                ops.GetAllBlobNames([], names, include_shared=False)
+                # The scopes of If and While cannot be saved, and each run makes them anew.
+                ops.GetAllBlobNames([], names, include_shared=False, skip_scopes=True)
             else:
                 ops.Load([], names, **self._database(retrieve_from_epoch, path_prefix, path_type))
         self._names = task.add_output(names)
