@@ -80,7 +80,8 @@ def test_a_checkpoint_that_cannot_be_saved_is_logged(tmp_path, caplog):
     manager = checkpoint.CheckpointManager(str(tmp_path / "absent"), "node", "minidb")
     assert checkpoint.JobRunner(job, manager).train(LocalSession()) == 2
     assert [record.levelname for record in caplog.records] == ["ERROR"] * 3
-    assert "epoch 2 has no checkpoint" in caplog.text and "absent" in caplog.text
+    assert "epoch 2 has no checkpoint" in caplog.text
+    assert "absent" in caplog.text
 
 
 def test_a_job_with_a_branch_in_its_init_group_has_checkpoints(tmp_path):
