@@ -54,6 +54,9 @@ def _without_rule(op: Op, inputs: Sequence[TensorType | None]) -> list[TensorTyp
         return [count and count.like(dtype=FLOAT32) for count in inputs[:1]]
     if op.type == "DivGradient":  # it reads dC, A, B and C, or in old nets B, C and dC
         return list(inputs[1:3] if len(inputs) == 4 else inputs[1::-1])
+    if op.type == "LastNWindowCollector":  # Caffe2 infers the shape of the window once it is full
+        count = op.get_int("num_to_collect")
+        return [rows and TensorType(rows.dtype, (count, *rows.shape[1:])) for rows in inputs[2:3]]
     if positions := _LIKE_INPUTS.get(op.type):
         return [inputs[index] for index in positions if index < len(inputs)]
     if (kernel := KERNELS.get(op)) and (kernel.mutates or op.type in ("AtomicIter", "Iter")):

@@ -145,6 +145,9 @@ for count in (0, 2, 3, 4, 1, 6, 1):
     feed(x=np.arange(count, dtype="int32") + 10 * len(out["window"]) + 1)
     ring = ["window", "next", "x", "mutex", "seen"], ["window", "next", "seen"]
     out["window"].append(run("LastNWindowCollector", *ring, num_to_collect=4))
+net = core.Net("inferred")
+net.Copy(net.LastNWindowCollector(*ring, num_to_collect=6)[0], "copied")
+out["full window"] = workspace.InferShapesAndTypes([net])[0]["copied"]
 feed(kept=np.float32([]), owners=np.int64([]), x=np.float32([1, 2, 3]), ids=np.int64([7, 5, 7]))
 run("CreateMap", [], ["places"], [], key_dtype=10)
 sampling = (
