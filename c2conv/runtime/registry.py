@@ -22,6 +22,7 @@ class Kernel(Rule):
     random: bool | Callable[[Op], bool] = False
     beats_engines: bool | Callable[[Op, int], bool] = False
     limits: str = ""
+    droppable: bool = False
 
     def is_random(self, op: Op) -> bool:
         return self.random(op) if callable(self.random) else self.random
@@ -48,6 +49,7 @@ def kernel(
     beats_engines: bool | Callable[[Op, int], bool] = False,
     limits: str = "",
     override: bool = False,
+    droppable: bool = False,
 ) -> Callable[[F], F]:
     """Register `kernel(ctx, op, *inputs)`, which returns the operator's outputs.
 
@@ -62,10 +64,14 @@ def kernel(
         beats_engines: It is faster on a CPU than the operator's ONNX form, so `auto` keeps it;
             or a function of the operator and the engine's number of threads that says so.
         limits: What it does not cover, for the operator table.
+        droppable: It is stateful, but no other operator misses it unless that reads its outputs.
+            A model that only collects or checks values with it can then still be exported.
     """
 
     def register(function: F) -> F:
-        rule = Kernel(function, aliases, mutates, stateful, random, beats_engines, limits)
+        rule = Kernel(
+            function, aliases, mutates, stateful, random, beats_engines, limits, droppable
+        )
         KERNELS.add(op_types, engine, rule, override)
         return function
 
@@ -75,7 +81,9 @@ def kernel(
 def has_effect(op: Op) -> bool:
     """Whether the operator, or one nested in it, must run even if nothing reads its outputs."""
     rule = KERNELS.get(op)
-    return rule is not None and any(each.stateful for each, _ in _with_nested(rule, op))
+    return rule is not None and any(
+        each.stateful and not each.droppable for each, _ in _with_nested(rule, op)
+    )
 
 
 def _with_nested(rule: Kernel, op: Op) -> list[tuple[Kernel, Op]]:

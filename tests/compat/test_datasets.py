@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import c2conv
 from c2conv.compat.python import core, dataset, schema, workspace
 from tests.support.databases import run
 
@@ -80,6 +81,18 @@ def test_samples_are_uniform_and_keep_their_parts_together():
     for sample in (first, kept):
         assert len(set(sample)) == 200
         assert abs(np.histogram(sample, 4, (1, 1001))[0] - 50).max() < 20
+
+
+def test_a_net_that_collects_on_the_side_exports_without_that():
+    net = core.Net("collecting")
+    net.LastNWindowCollector(
+        ["kept", "next", net.Relu("x", "y")], ["kept", "next"], num_to_collect=2
+    )
+    net.CheckDatasetConsistency("y", [], fields=["y"])
+    net.AddExternalOutput("y")
+    state = {"kept": np.float32([]), "next": np.array(0, np.int32)}
+    model = c2conv.caffe2_to_onnx(net.Proto(), state, {"x": (1, [2])}, outputs=["y"])
+    assert [node.op_type for node in model.graph.node] == ["Relu"]
 
 
 def read_text(path, content):

@@ -9,7 +9,7 @@ from PIL import Image
 from c2conv.compat.python import brew, model_helper, workspace
 from c2conv.errors import ModelWarning
 from c2conv.netdef.schema import CaffeDatum
-from tests.support.databases import open_database, run, tensors
+from tests.support.databases import open_database, run, tensors, write_examples
 
 BGR = np.random.default_rng(0).integers(0, 256, (4, 7, 3), np.uint8)
 GREY = (np.arange(35).reshape(5, 7) ** 2 * 7 % 256).astype(np.uint8)
@@ -62,6 +62,12 @@ def test_the_centre_is_cropped_and_normalized(read, form):
 def test_pictures_are_resized_as_by_opencv(read, arguments, expected):
     data, _ = read([tensors(GREY, LABEL)], crop=3, color=0, **arguments)
     np.testing.assert_allclose(data[0, ..., 0], expected, atol=1)
+
+
+def test_an_old_net_names_its_database_in_the_operator(tmp_path):
+    write_examples(db := {"db": str(tmp_path / "db"), "db_type": "minidb"}, [FORMS["raw"]])
+    _, label = run("ImageInput", [], ["data", "label"], batch_size=2, scale=2, crop=2, **db)
+    assert label.tolist() == [3, 3]
 
 
 def test_colour_and_grey_are_converted(read):

@@ -154,7 +154,8 @@ def _threads() -> int | None:
 
 def _is_effect(op: Op) -> bool:
     calls_host = any(each.type in HOST_TYPES for each in (op, *op.nested_ops()))
-    return calls_host or op.type in CONTROL_TYPES or has_effect(op)
+    is_stateful = (rule := KERNELS.get(op)) is not None and rule.stateful
+    return calls_host or op.type in CONTROL_TYPES or is_stateful or has_effect(op)
 
 
 def _trains(ops: Sequence[Op]) -> bool:

@@ -37,7 +37,7 @@ def _resized(kept: Array, size: int) -> Array:
     return result
 
 
-@kernel("LastNWindowCollector", stateful=True)
+@kernel("LastNWindowCollector", stateful=True, droppable=True)
 def last_n_window(
     ctx: Context,
     op: Op,
@@ -65,7 +65,7 @@ def _sampled_place(random: np.random.Generator, seen: int, most: int) -> int:
     return seen if seen < most else int(random.integers(seen + 1))
 
 
-@kernel("ReservoirSampling", stateful=True, random=True)
+@kernel("ReservoirSampling", stateful=True, droppable=True, random=True)
 def reservoir_sampling(
     ctx: Context,
     op: Op,
@@ -116,17 +116,17 @@ def _tensors_in(vector: Blob) -> list[Array]:
     return vector.tensors
 
 
-@kernel("CreateTensorVector", stateful=True)
+@kernel("CreateTensorVector", stateful=True, droppable=True)
 def create_vector(ctx: Context, op: Op) -> TensorVector:
     return TensorVector()
 
 
-@kernel("TensorVectorSize", stateful=True)
+@kernel("TensorVectorSize", stateful=True, droppable=True)
 def vector_size(ctx: Context, op: Op, vector: Blob) -> Array:
     return np.array(len(_tensors_in(vector)), INT32)
 
 
-@kernel("ConcatTensorVector", stateful=True)
+@kernel("ConcatTensorVector", stateful=True, droppable=True)
 def concat_vector(ctx: Context, op: Op, vector: Blob) -> Array:
     if not (tensors := _tensors_in(vector)):
         raise InvalidError("the vector is empty")
@@ -138,7 +138,7 @@ def _visits(op: Op) -> itertools.count[int]:
     return itertools.count()
 
 
-@kernel("CollectTensor", stateful=True, random=True)
+@kernel("CollectTensor", stateful=True, droppable=True, random=True)
 def collect_tensor(ctx: Context, op: Op, *inputs: Blob) -> tuple[Blob, ...]:
     """Its inputs are vectors, and then a tensor for each. All are sampled at the same runs."""
     vectors, tensors = inputs[: len(op.outputs)], inputs[len(op.outputs) :]

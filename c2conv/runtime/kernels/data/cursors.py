@@ -85,7 +85,7 @@ def _table(cursor: Blob, fields: Sequence[Array]) -> Table:
     return Table(expect_object(TreeCursor, cursor).fields, fields)
 
 
-@kernel("CreateTreeCursor", stateful=True)
+@kernel("CreateTreeCursor", stateful=True, droppable=True)
 def create_cursor(ctx: Context, op: Op) -> TreeCursor:
     _layout(names := op.get_names("fields"))  # checks their order
     return TreeCursor(names)
@@ -98,12 +98,12 @@ def reset_cursor(ctx: Context, op: Op, cursor: Blob) -> tuple[()]:
     return ()
 
 
-@kernel("GetCursorOffset", stateful=True)
+@kernel("GetCursorOffset", stateful=True, droppable=True)
 def cursor_offset(ctx: Context, op: Op, cursor: Blob) -> Array:
     return np.array(expect_object(TreeCursor, cursor).offsets, INT32)
 
 
-@kernel("CheckDatasetConsistency", stateful=True)
+@kernel("CheckDatasetConsistency", stateful=True, droppable=True)
 def check_consistency(ctx: Context, op: Op, *fields: Array) -> tuple[()]:
     table = Table(op.get_names("fields"), fields)
     end = table.offsets(table.start(), table.records)[-1]
@@ -134,7 +134,7 @@ def compute_offset(ctx: Context, op: Op, cursor: Blob, *fields: Array) -> Array:
     return offsets.take(np.arange(table.records + 1), axis=0, mode="clip")
 
 
-@kernel("SortAndShuffle", stateful=True)
+@kernel("SortAndShuffle", stateful=True, droppable=True)
 def sort_and_shuffle(ctx: Context, op: Op, cursor: Blob, *fields: Array) -> Array:
     """Sort the records, shuffle them within windows of several batches, and shuffle the batches."""
     table, key = _table(cursor, fields), op.get_int("sort_by_field_idx", 1)

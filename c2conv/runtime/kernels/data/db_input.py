@@ -68,7 +68,7 @@ def _string_in(blob: Blob) -> bytes:
     return string
 
 
-@kernel("CreateBlobsQueueDB", stateful=True)
+@kernel("CreateBlobsQueueDB", stateful=True, droppable=True)
 def create_queue_db(ctx: Context, op: Op, queue: Blob) -> QueueReader:
     key, value = op.get_int("key_blob_index", -1), op.get_int("value_blob_index", 0)
     if value < 0 or max(key, value) >= expect_object(Queue, queue).width:

@@ -13,7 +13,7 @@ from c2conv.runtime.kernels.training.queues import expect_object
 from c2conv.runtime.registry import kernel
 
 
-@kernel("CreateMap", stateful=True)
+@kernel("CreateMap", stateful=True, droppable=True)
 def create_map(ctx: Context, op: Op) -> Map:
     key, value = (dtype_of(op.get_int(n, TensorProto.INT32)) for n in ("key_dtype", "value_dtype"))
     if key not in INDICES or value not in INDICES:
@@ -21,7 +21,7 @@ def create_map(ctx: Context, op: Op) -> Map:
     return Map(key, value)
 
 
-@kernel("KeyValueToMap", stateful=True)
+@kernel("KeyValueToMap", stateful=True, droppable=True)
 def to_map(ctx: Context, op: Op, keys: Array, values: Array) -> Map:
     check_dtype(keys, INDICES, "the keys")
     check_dtype(values, INDICES, "the values")
@@ -30,6 +30,6 @@ def to_map(ctx: Context, op: Op, keys: Array, values: Array) -> Map:
     return Map.of(keys, values)
 
 
-@kernel("MapToKeyValue", stateful=True)
+@kernel("MapToKeyValue", stateful=True, droppable=True)
 def from_map(ctx: Context, op: Op, blob: Blob) -> tuple[Array, Array]:
     return expect_object(Map, blob).arrays()

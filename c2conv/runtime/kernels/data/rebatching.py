@@ -22,7 +22,7 @@ class RebatchingQueue(Queue):
             return not self.is_closed and super().put(record)
 
 
-@kernel("CreateRebatchingQueue", stateful=True)
+@kernel("CreateRebatchingQueue", stateful=True, droppable=True)
 def create_queue(ctx: Context, op: Op) -> RebatchingQueue:
     return RebatchingQueue(arguments.positive(op, "capacity", 1), op.get_int("num_blobs", 1))
 

@@ -36,7 +36,7 @@ def _appended(field: Array, rows: Array) -> Array:
     return longer
 
 
-@kernel("AtomicAppend", stateful=True)
+@kernel("AtomicAppend", stateful=True, droppable=True)
 def atomic_append(ctx: Context, op: Op, mutex: Blob, *tensors: Array) -> list[Array]:
     """Its inputs are the fields, and then the rows to append to each."""
     expect_object(Mutex, mutex)
@@ -48,7 +48,7 @@ def atomic_append(ctx: Context, op: Op, mutex: Blob, *tensors: Array) -> list[Ar
     return [_appended(*pair) for pair in pairs]
 
 
-@kernel("PackRecords", stateful=True)
+@kernel("PackRecords", stateful=True, droppable=True)
 def pack_records(ctx: Context, op: Op, *fields: Array) -> Array:
     """An element is a tuple of one record's tensors or, packed to a single one, of all records."""
     table = Table(op.get_names("fields"), fields)
@@ -57,7 +57,7 @@ def pack_records(ctx: Context, op: Op, *fields: Array) -> Array:
     return np.fromiter([records] if op.get_bool("pack_to_single_shared_ptr") else records, object)
 
 
-@kernel("UnPackRecords", stateful=True)
+@kernel("UnPackRecords", stateful=True, droppable=True)
 def unpack_records(ctx: Context, op: Op, packed: Array, *prototypes: Array) -> list[Array]:
     """`prototypes` give the fields' types where there is no record. A plain tensor is copied."""
     records = packed.ravel().tolist()
