@@ -30,15 +30,16 @@ def build(batch, size, is_test, updates=False):
 
 
 def timed(model, output, runs):
-    data, times = workspace.FetchBlob("tower/data"), []
+    """The result is that of the second run. Over many updates, roundings add up."""
+    data, times, results = workspace.FetchBlob("tower/data"), [], []
     workspace.CreateNet(model.net)
     for _ in range(1 + runs):
         start = time.perf_counter()
         workspace.FeedBlob("tower/data", data)
         workspace.RunNet(model.net)
-        result = workspace.FetchBlob(output)
+        results.append(float(workspace.FetchBlob(output).max()))
         times.append(1000 * (time.perf_counter() - start))
-    return {"first ms": times[0], "median ms": np.median(times[1:]), "result": float(result.max())}
+    return {"first ms": times[0], "median ms": np.median(times[1:]), "result": results[1]}
 
 
 def inference():
@@ -47,7 +48,7 @@ def inference():
 
 def training():
     model, (_, loss) = build(2, 224, False, updates=True)
-    return timed(model, loss, 3)
+    return timed(model, loss, 5)
 
 
 def memory():

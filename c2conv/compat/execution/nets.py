@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -22,6 +21,7 @@ from c2conv.compat.execution.stages import (
     NetContext,
     Seeds,
     Stage,
+    threads,
 )
 from c2conv.compat.execution.state import Store
 from c2conv.errors import InvalidError, ModelError, listed
@@ -130,7 +130,7 @@ class CreatedNet:
             elif self._compiles and not _trains(ops) and _suits_an_engine(stage_ops):
                 rest = (o for op in ops[stage_ops[-1].index + 1 :] for o in (op, *op.nested_ops()))
                 later = (name for op in rest for name in op.inputs)
-                options = Options("auto", "cpu" if gpu is None else f"cuda:{gpu}", _threads())
+                options = Options("auto", "cpu" if gpu is None else f"cuda:{gpu}", threads())
                 stages.append(EngineStage(stage_ops, {*later, *self.net.external_outputs}, options))
             else:
                 stages.append(NativeStage(stage_ops))
@@ -144,12 +144,6 @@ def _with_iter_input(op: Op, store: Store) -> Op:
     if store.blobs.get(op.outputs[0]) is None:
         store.write(op.outputs, [np.zeros(1, np.int64)])
     return op.with_blobs(op.outputs, op.outputs)
-
-
-def _threads() -> int | None:
-    """Return OMP_NUM_THREADS, which scripts set to limit Caffe2, or None for all cores."""
-    stated = os.environ.get("OMP_NUM_THREADS", "")
-    return int(stated) or None if stated.isdecimal() else None
 
 
 def _is_effect(op: Op) -> bool:

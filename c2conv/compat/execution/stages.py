@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
@@ -91,6 +92,12 @@ class NetContext(Context):
         ):
             return original
         return super().writable(array)
+
+
+def threads() -> int | None:
+    """Return OMP_NUM_THREADS, which scripts set to limit Caffe2, or None for all cores."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return int(stated) or None if stated.isdecimal() else None
 
 
 def written_blobs(ops: Sequence[Op]) -> tuple[str, ...]:
@@ -193,7 +200,8 @@ class NativeStage:
                 for table in tables
                 if isinstance(table, np.ndarray) and table.flags.writeable
             }
-            store.write(self._written, self._planner.run(inputs, context))
+            run = partial(self._planner.run, context=context)
+            store.write(self._written, within_budget(run, threads(), threaded_blas=True)(inputs))
 
 
 def _last_read_by_updates(graph: Graph) -> set[str]:

@@ -10,90 +10,38 @@ import numpy as np
 from c2conv import limits
 from c2conv.netdef.blobs import Array
 from c2conv.netdef.net import Op
-from c2conv.ops.core.layout import is_nhwc, join_image
+from c2conv.ops.core.layout import is_nhwc
 from c2conv.ops.core.windows import window_of
 from c2conv.ops.math.elementwise import common_shape
 from c2conv.ops.nn import conv
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core import windows
+from c2conv.runtime.kernels.core.convolution import convolve, input_gradient
 from c2conv.runtime.kernels.core.windows import channels_first, patches
 from c2conv.runtime.registry import kernel
 
-# A convolution is im2col and a matrix product, for one band of output rows at a time. A band fits
-# the cache, but has enough positions to repay BLAS for packing the weights again.
-_BAND_ELEMENTS = 1 << 18
-_BAND_POSITIONS = 768
 _MOST_FREE_GROWTH = 256  # Im2Col may grow its input as a 16 x 16 kernel does, with no limit
 
 
 @kernel(*conv.CONVOLUTIONS)
 def convolution(ctx: Context, op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
     y = ctx.output(conv.conv_shape(op, x, w, bias), x.dtype)
-    convolve(ctx, op, x, w, y)
+    if y.size and w.size:
+        nhwc = is_nhwc(op)
+        view = patches(ctx, window_of(op, x.ndim - 2), x, nhwc)
+        convolve(view, channels_first(w, nhwc), channels_first(y, nhwc), conv.groups(op))
+    else:
+        y.fill(0)
     y = _with_bias(op, y, bias)
     return np.maximum(y, 0, out=y) if conv.applies_relu(op) else y
-
-
-def convolve(ctx: Context, op: Op, x: Array, w: Array, y: Array) -> None:
-    """Write the convolution, without a bias, into `y`."""
-    if not (y.size and w.size):
-        y.fill(0)
-        return
-    nhwc, count, rank = is_nhwc(op), conv.groups(op), x.ndim - 2
-    view = patches(ctx, window_of(op, rank), x, nhwc)
-    filters = w.reshape(count, len(w) // count, -1)
-    height, row = view.shape[2 + rank], math.prod(view.shape[3 + rank :])
-    depth = count * filters.shape[2]
-    rows = min(height, -(-max(_BAND_POSITIONS, _BAND_ELEMENTS // depth) // row))
-    is_unrolled = filters.shape[2] * count == view.shape[1] and x.size == view.size
-    buffer = None if is_unrolled else ctx.scratch([depth * rows * row], x.dtype)
-    rows = height if is_unrolled else rows
-
-    for image, result in zip(view, y):
-        image = image.reshape(count, -1, *image.shape[1:])
-        if nhwc:  # to [group, *output, *kernel, channel]
-            image = image.transpose(0, *range(2 + rank, 2 + 2 * rank), *range(2, 2 + rank), 1)
-            result = result.reshape(height * row, count, -1).swapaxes(0, 1)
-        else:
-            result = result.reshape(count, -1, height * row)
-        for top in range(0, height, rows):
-            band = image[(slice(None),) * (1 if nhwc else 2 + rank) + (slice(top, top + rows),)]
-            if buffer is not None:
-                np.copyto(unrolled := buffer[: band.size].reshape(band.shape), band)
-                band = unrolled
-            part = slice(top * row, (top + rows) * row)
-            if nhwc:
-                band = band.reshape(count, -1, filters.shape[2])
-                np.matmul(band, filters.swapaxes(1, 2), out=result[:, part])
-            else:
-                band = band.reshape(count, filters.shape[2], -1)
-                np.matmul(filters, band, out=result[:, :, part])
 
 
 @kernel("ConvTranspose")
 def conv_transpose(ctx: Context, op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
     y = ctx.output(conv.conv_transpose_shape(op, x, w, bias), x.dtype)
-    convolve_transposed(ctx, op, x, w, y)
+    image, filters, result = (channels_first(each, is_nhwc(op)) for each in (x, w, y))
+    input_gradient(ctx, conv.spread_of(op).window, image, filters, result, conv.groups(op))
     return _with_bias(op, y, bias)
-
-
-def convolve_transposed(ctx: Context, op: Op, x: Array, w: Array, y: Array) -> None:
-    """Write the transposed convolution, without a bias, into `y`."""
-    nhwc, count, window = is_nhwc(op), conv.groups(op), conv.spread_of(op).window
-    images, results = channels_first(x, nhwc), channels_first(y, nhwc)
-    channels, height, width = images.shape[1:]
-    filters = channels_first(w, nhwc).reshape(count, channels // count, -1).swapaxes(1, 2)
-    taps = ctx.scratch((results.shape[1], *window.kernel, height, width), x.dtype)
-    sizes = [sum(parts) for parts in zip(results.shape[2:], window.heads, window.tails)]
-    whole = ctx.scratch(join_image(1, results.shape[1], sizes, False), x.dtype)[0]
-    (top, left), (down, across) = window.heads, window.strides
-    for image, result in zip(images, results):
-        grouped = image.reshape(count, channels // count, -1)
-        np.matmul(filters, grouped, out=taps.reshape(count, -1, height * width))
-        whole.fill(0)
-        for i, j in np.ndindex(*window.kernel):
-            whole[:, i::down, j::across][:, :height, :width] += taps[:, i, j]
-        result[...] = whole[:, top : top + result.shape[1], left : left + result.shape[2]]
 
 
 def _with_bias(op: Op, y: Array, bias: Array | None) -> Array:

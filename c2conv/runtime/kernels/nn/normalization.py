@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from c2conv.netdef.blobs import Array
+from c2conv.netdef.blobs import FLOAT32, Array
 from c2conv.netdef.net import Op
 from c2conv.ops.core.layout import channel_axis, is_nhwc
 from c2conv.ops.nn import normalization
@@ -14,6 +14,7 @@ from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.arrays import as_matrix
 from c2conv.runtime.kernels.core.windows import channels_first
 from c2conv.runtime.registry import kernel
+from c2conv.runtime.threads.budget import team
 
 _LEAST_COMPILED_SIZE = 1 << 14  # under this, loading the compiler costs more than it saves
 
@@ -25,6 +26,17 @@ def moments(ctx: Context, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array
     squares = np.subtract(x, mean, out=ctx.scratch(x.shape, x.dtype))
     np.square(squares, out=squares)
     return mean, (squares.sum(axes, np.float64, keepdims=True) / count).astype(x.dtype)
+
+
+def as_planes(op: Op, x: Array) -> Array | None:
+    """Return images as [N, C, pixels], if the compiled loops of SpatialBN suit them."""
+    if x.dtype != FLOAT32 or is_nhwc(op) or x.ndim < 3 or x.size < _LEAST_COMPILED_SIZE:
+        return None
+    return np.ascontiguousarray(x).reshape(*x.shape[:2], -1)
+
+
+def team_for(x: Array) -> tuple[int, int]:
+    return team(x.size // _LEAST_COMPILED_SIZE)
 
 
 def _affine(ctx: Context, x: Array, factor: Array, offset: Array) -> Array:
@@ -47,7 +59,9 @@ def batch_norm(
     normalization.channels_of(op, x, scale, bias, mean, variance, *sums)
     axis = channel_axis(op, x.ndim)
     scale, bias, mean, variance = (each.ravel() for each in (scale, bias, mean, variance))
-    statistics = []
+    statistics, planes = [], as_planes(op, x) if normalization.is_training(op) else None
+    if planes is not None:
+        from c2conv.runtime.jit import batch_norm as loops
     if normalization.is_training(op) and not x.size:
         statistics = [mean.copy(), variance.copy(), np.zeros_like(mean), np.zeros_like(mean)]
     elif normalization.is_training(op):
@@ -55,6 +69,8 @@ def batch_norm(
         if sums:
             new_mean = sums[0].ravel() / count
             new_variance = sums[1].ravel() / count - new_mean**2
+        elif planes is not None:
+            new_mean, new_variance = loops.moments(planes, team_for(x))
         else:
             others = tuple(other for other in range(x.ndim) if other != axis)
             new_mean, new_variance = (moment.ravel() for moment in moments(ctx, x, others))
@@ -71,7 +87,13 @@ def batch_norm(
         mean, variance = new_mean, new_variance
     factor = scale / np.sqrt(variance + normalization.epsilon(op))
     shape = (len(scale),) + (1,) * (x.ndim - 1 - axis)
-    y = _affine(ctx, x, factor.reshape(shape), (bias - mean * factor).reshape(shape))
+    offset = bias - mean * factor
+    if planes is None:
+        return [_affine(ctx, x, factor.reshape(shape), offset.reshape(shape)), *statistics]
+    y = ctx.output(x.shape, x.dtype)
+    loops.affine(
+        planes, factor.astype(FLOAT32), offset.astype(FLOAT32), y.reshape(planes.shape), team_for(x)
+    )
     return [y, *statistics]
 
 

@@ -22,11 +22,22 @@ from c2conv.runtime.kernels.core.arrays import as_matrix
 from c2conv.runtime.registry import kernel
 
 Rule = Callable[..., Sequence[Array]]
+_BLOCK = 1 << 14
 
 
 def _dense(rule: Rule, param: Array, *others: Array) -> list[Array]:
-    """Update a whole parameter by `rule`. `others` are its state and its gradient."""
-    return list(rule(param, *(other.reshape(param.shape) for other in others)))
+    """Update a whole parameter by `rule`. `others` are its state and its gradient.
+
+    A large one is updated in blocks, so that the rule's intermediate arrays stay in the cache.
+    """
+    arrays = [each.reshape(param.shape).ravel() for each in (param, *others)]
+    results: list[Array] = []
+    for start in range(0, max(param.size, 1), _BLOCK):
+        parts = rule(*(each[start : start + _BLOCK] for each in arrays))
+        results = results or [np.empty(param.shape, part.dtype) for part in parts]
+        for result, part in zip(results, parts):
+            result.ravel()[start : start + _BLOCK] = part
+    return results
 
 
 def _sparse(

@@ -17,6 +17,7 @@ from c2conv.ops.nn import conv, normalization, pool
 from c2conv.ops.nn.fc import elementwise_axis
 from c2conv.ops.training.gradients import forward_of, gradient_types, weight_results
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core.convolution import convolve, input_gradient, weight_gradient
 from c2conv.runtime.kernels.core.windows import channels_first, patches
 from c2conv.runtime.kernels.math.matmul import operand
 from c2conv.runtime.kernels.nn.pool import covered
@@ -49,16 +50,8 @@ def _by_tap(windows: Array, rank: int) -> Iterable[Array]:
     return (windows[:, :, *tap] for tap in np.ndindex(windows.shape[2 : 2 + rank]))
 
 
-def _channel_sums(images: Array) -> Array:
-    return images.sum((0, *range(2, images.ndim)))
-
-
 def _chosen(op: Op, **gradients: Array) -> list[Array]:
     return [gradients[name] for name in weight_results(op)]
-
-
-def _wants_input_gradient(op: Op) -> bool:
-    return len(op.outputs) == len(weight_results(op))
 
 
 @kernel(*gradient_types(*conv.CONVOLUTIONS))
@@ -69,38 +62,38 @@ def convolution(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> list[Arr
             "train with a Relu operator after the Conv"
         )
     _check_upstream(dy, conv.conv_shape(op, x, w, None))
-    nhwc, count, rank = is_nhwc(op), conv.groups(op), x.ndim - 2
-    window, dy = window_of(op, rank), channels_first(dy, nhwc)
-    filters = channels_first(w, nhwc).reshape(count, len(w) // count, -1)
-    total, dx = np.zeros(filters.shape, w.dtype), ctx.output(x.shape, x.dtype, 2)
-    for index, view in enumerate(patches(ctx, window, x, nhwc)):
-        upstream = dy[index].reshape(count, filters.shape[1], -1)
-        total += upstream @ view.reshape(count, filters.shape[2], -1).mT
-        if _wants_input_gradient(op):
-            taps = _by_tap((filters.mT @ upstream).reshape(1, *view.shape), rank)
-            _add_windows(window, taps, channels_first(dx, nhwc)[index : index + 1])
-    return _chosen(op, w=_laid_out_like(w, total, nhwc), b=_channel_sums(dy), x=dx)
-
-
-def _laid_out_like(w: Array, values: Array, nhwc: bool) -> Array:
-    """Give `values`, which have their channels first, the shape and the order of `w`."""
-    values = values.reshape(channels_first(w, nhwc).shape)
-    return np.ascontiguousarray(np.moveaxis(values, 1, -1)) if nhwc else values
+    nhwc, groups, window = is_nhwc(op), conv.groups(op), window_of(op, x.ndim - 2)
+    dy, gradients = channels_first(dy, nhwc), _allocated(ctx, op, x, w)
+    views = {name: channels_first(array, nhwc) for name, array in gradients.items()}
+    weight_gradient(patches(ctx, window, x, nhwc), dy, views["w"], groups)
+    if "x" in views:
+        input_gradient(ctx, window, dy, channels_first(w, nhwc), views["x"], groups)
+    return _with_bias_gradient(op, gradients, dy)
 
 
 @kernel("ConvTransposeGradient")
 def conv_transpose(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> list[Array]:
     _check_upstream(dy, conv.conv_transpose_shape(op, x, w, None))
-    nhwc, count = is_nhwc(op), conv.groups(op)
-    filters = channels_first(w, nhwc).reshape(count, len(w) // count, -1)
-    total, dx = np.zeros(filters.shape, w.dtype), ctx.output(x.shape, x.dtype, 2)
-    views = patches(ctx, conv.spread_of(op).window, dy, nhwc)
-    for view, image, result in zip(views, channels_first(x, nhwc), channels_first(dx, nhwc)):
-        columns = view.reshape(count, filters.shape[2], -1)
-        total += image.reshape(count, filters.shape[1], -1) @ columns.mT
-        result[...] = (filters @ columns).reshape(result.shape)
-    bias = _channel_sums(channels_first(dy, nhwc))
-    return _chosen(op, w=_laid_out_like(w, total, nhwc), b=bias, x=dx)
+    nhwc, groups, gradients = is_nhwc(op), conv.groups(op), _allocated(ctx, op, x, w)
+    views = {name: channels_first(array, nhwc) for name, array in gradients.items()}
+    windows = patches(ctx, conv.spread_of(op).window, dy, nhwc)
+    weight_gradient(windows, channels_first(x, nhwc), views["w"], groups)
+    if "x" in views:
+        convolve(windows, channels_first(w, nhwc), views["x"], groups)
+    return _with_bias_gradient(op, gradients, channels_first(dy, nhwc))
+
+
+def _allocated(ctx: Context, op: Op, x: Array, w: Array) -> dict[str, Array]:
+    """Allocate the gradient of the weights, and that of the input if the operator lists it."""
+    gradients = {"w": ctx.output(w.shape, w.dtype)}
+    if len(op.outputs) == len(weight_results(op)):
+        gradients["x"] = ctx.output(x.shape, x.dtype, len(op.outputs) - 1)
+    return gradients
+
+
+def _with_bias_gradient(op: Op, gradients: dict[str, Array], dy: Array) -> list[Array]:
+    names = weight_results(op)[: len(op.outputs)]
+    return [dy.sum((0, *range(2, dy.ndim))) if name == "b" else gradients[name] for name in names]
 
 
 @kernel(*gradient_types(*conv.LOCALLY_CONNECTED), limits="no groups")

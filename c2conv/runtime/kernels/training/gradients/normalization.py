@@ -15,7 +15,7 @@ from c2conv.ops.training.gradients import forward_of
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.arrays import as_matrix
 from c2conv.runtime.kernels.core.windows import channels_first
-from c2conv.runtime.kernels.nn.normalization import moments
+from c2conv.runtime.kernels.nn.normalization import as_planes, moments, team_for
 from c2conv.runtime.kernels.training.gradients.elementwise import summed_like
 from c2conv.runtime.registry import kernel
 
@@ -46,9 +46,19 @@ def batch_norm(
     *sums: Array,
 ) -> list[Array]:
     scale, mean, inverse = _per_channel(op, x, scale, mean, inverse)
-    dy, normed = dy.reshape(x.shape), x - mean
+    dy, batches = dy.reshape(x.shape), op.get_int("num_batches", 1)
+    planes, upstream = as_planes(op, x), as_planes(op, dy)
+    if batches == 1 and planes is not None and upstream is not None:
+        from c2conv.runtime.jit.batch_norm import gradient
+
+        dx, saved = ctx.output(x.shape, x.dtype), np.array([scale, mean, inverse], x.dtype)
+        totals = gradient(
+            planes, upstream, saved.reshape(3, -1), dx.reshape(planes.shape), team_for(x)
+        )
+        return [dx, *totals]
+    normed = x - mean
     normed *= inverse
-    if (batches := op.get_int("num_batches", 1)) > 1:
+    if batches > 1:
         dscale, dbias = (total / batches * bool(x.size) for total in sums)
     else:
         dscale, dbias = _channel_sums(op, dy * normed), _channel_sums(op, dy)

@@ -1,0 +1,62 @@
+"""Products of strided views, to which convolutions and their gradients come down."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from c2conv.netdef.blobs import FLOAT32, Array
+from c2conv.runtime.threads.budget import team
+
+_LEAST_COMPILED_WORK = 1 << 24  # under this many products, loading numba costs more than it saves
+_WORK_PER_THREAD = 1 << 22
+_MOST_COPIED = 1 << 20  # elements of `b` that NumPy unrolls at once
+
+
+def contract(a: Array, b: Array, c: Array) -> None:
+    """Write `c[g, i, *j]`, the sum over `*k` of `a[g, i, *k] * b[g, *k, *j]`.
+
+    All three may be views with any strides, and those of `a` and `b` may overlap themselves.
+    """
+    depth = math.prod(a.shape[2:])
+    is_plain = all(each.dtype == FLOAT32 and each.flags.aligned for each in (a, b, c))
+    if not (c.size and depth):
+        c.fill(0)
+    elif is_plain and c.size * depth >= _LEAST_COMPILED_WORK:
+        _contract_compiled(a, b, c)
+    else:
+        _contract_with_blas(a.reshape(*a.shape[:2], depth), b, c)
+
+
+def _contract_with_blas(matrices: Array, b: Array, c: Array) -> None:
+    longest = max(range(2 - c.ndim, 0), key=lambda axis: c.shape[axis])
+    if b.size > _MOST_COPIED and c.shape[longest] > 1:
+        for parts in zip(np.array_split(b, 2, longest), np.array_split(c, 2, longest)):
+            _contract_with_blas(matrices, *parts)
+    else:
+        c[...] = (matrices @ b.reshape(len(b), matrices.shape[2], -1)).reshape(c.shape)
+
+
+def _contract_compiled(a: Array, b: Array, c: Array) -> None:
+    from c2conv.runtime.jit.contraction import multiply
+
+    left, right, result = _as_matrix(a, 2), _as_matrix(b, a.ndim - 1), _as_matrix(c, 2)
+    # The loop's vectors run along the result's columns, so those should be adjacent in memory.
+    if c.shape[1] > 1 and c.strides[1] == c.itemsize:
+        left, right, result = ((m[0], m[1], m[3], m[2]) for m in (right, left, result))
+    multiply(left, right, result, team(c.size * math.prod(a.shape[2:]) // _WORK_PER_THREAD))
+
+
+def _as_matrix(view: Array, first_column_axis: int) -> tuple[Array, Array, Array, Array]:
+    """Return all the memory that a view spans, and the offsets of its groups, rows and columns."""
+    from c2conv.runtime.jit.contraction import offsets
+
+    sizes, steps = np.array(view.shape, np.intp), np.array(view.strides, np.intp) // view.itemsize
+    ascending = view[tuple(slice(None, None, -1 if step < 0 else 1) for step in view.strides)]
+    span = 1 + int((sizes - 1) @ np.abs(steps))
+    memory = as_strided(ascending, (1, span), (span * view.itemsize, view.itemsize))
+    parts = slice(1), slice(1, first_column_axis), slice(first_column_axis, None)
+    groups, rows, columns = (offsets(sizes[part], steps[part]) for part in parts)
+    return memory, groups, rows, columns
