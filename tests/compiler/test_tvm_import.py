@@ -50,3 +50,13 @@ def test_a_broken_tvm_leaves_the_model_to_onnxruntime(tmp_path):
 )
 def test_a_run_needs_no_room_on_disk(tmp_path, obstacle):
     run_python(tmp_path, f"{obstacle}\nrun()")
+
+
+def test_a_mock_of_torch_does_not_disturb_compiled_code(tmp_path):
+    script = """
+from unittest.mock import MagicMock
+mock = sys.modules["torch"] = MagicMock()
+run()
+assert "tvm" in sys.modules and sys.modules["torch"] is mock
+"""
+    run_python(tmp_path, script)
