@@ -16,7 +16,8 @@ RUN useradd --create-home --uid 10001 c2conv
 USER 10001
 ENV PATH=/opt/c2conv/bin:$PATH
 EXPOSE 8000 8001
+# An unhealthy container gets replaced, so one model that is not ready must not fail the check.
 HEALTHCHECK --start-period=2m CMD ["python", "-c", \
-    "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/v2/health/ready')"]
+    "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/v2/health/started')"]
 ENTRYPOINT ["c2conv", "serve", "--host", "0.0.0.0"]
 CMD ["/models"]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import Message
@@ -13,7 +14,7 @@ from google.protobuf.message import Message
 from c2conv.backend.feeds import Feeds, Outputs
 from c2conv.backend.net_plans import NetPlans
 from c2conv.backend.options import TUNE_SECONDS, Options
-from c2conv.backend.prepared import PreparedModel
+from c2conv.backend.prepared import Plans, PreparedModel
 from c2conv.budget import one_budget
 from c2conv.errors import ModelError
 from c2conv.formats.files import keeping_pipes
@@ -21,6 +22,8 @@ from c2conv.formats.nets import NetSource, is_compiled, is_onnx
 from c2conv.loading.sources import WeightSource, load_model
 from c2conv.loading.value_info import ValueInfo
 from c2conv.netdef.blobs import Blob, Quantized
+
+PlansMaker: TypeAlias = Callable[[Options], Plans]
 
 
 @keeping_pipes()
@@ -76,6 +79,20 @@ def prepare(
         tune_seconds,
         runs_once,
     )
+    make_plans = read_model(model, init_net, value_info, outputs, allow_machine_code)
+    return PreparedModel(make_plans(options), carry_state)
+
+
+@keeping_pipes()
+@one_budget()
+def read_model(
+    model: NetSource,
+    init_net: WeightSource | None,
+    value_info: ValueInfo | None,
+    outputs: Sequence[str] | None,
+    allow_machine_code: bool,
+) -> PlansMaker:
+    """Do the part of `prepare` that reads files. Its result can be pickled, to go on elsewhere."""
     if is_compiled(model):
         if not allow_machine_code:
             raise ModelError(
@@ -90,19 +107,19 @@ def prepare(
         from c2conv.backend.compiled_plans import CompiledPlans
         from c2conv.compiler.compiled_file import read_compiled
 
-        return PreparedModel(CompiledPlans(read_compiled(model), options), carry_state)
+        return partial(CompiledPlans, read_compiled(model))
     if is_onnx(model):
         if init_net is not None or value_info:
             raise ModelError(
                 "this is an ONNX model, which holds its own weights and input types. "
                 "Leave out the init net and the input declarations"
             )
-        return _prepare_onnx(model, outputs, options)
+        return _read_onnx(model, outputs)
     loaded = load_model(model, init_net, value_info, outputs)
     if isinstance(init_net, Mapping):  # only the arrays that the net reads are worth a copy
         stored = {name: _copied(blob) for name, blob in loaded.stored.items()}
         loaded = replace(loaded, stored=stored)
-    return PreparedModel(NetPlans(loaded, options), carry_state)
+    return partial(NetPlans, loaded)
 
 
 def _detached(source: Any) -> Any:
@@ -118,7 +135,7 @@ def _copied(blob: Blob) -> Blob:
     return blob.copy() if isinstance(blob, np.ndarray) else blob
 
 
-def _prepare_onnx(source: Any, outputs: Sequence[str] | None, options: Options) -> PreparedModel:
+def _read_onnx(source: Any, outputs: Sequence[str] | None) -> PlansMaker:
     from c2conv.backend.onnx_plans import OnnxPlans
     from c2conv.formats.onnx_reader import load_onnx
     from c2conv.loading.onnx_model import with_outputs
@@ -126,7 +143,7 @@ def _prepare_onnx(source: Any, outputs: Sequence[str] | None, options: Options) 
     model = load_onnx(source)
     if outputs:
         model = with_outputs(model, [outputs] if isinstance(outputs, str) else outputs)
-    return PreparedModel(OnnxPlans(model, options))
+    return partial(OnnxPlans, model)
 
 
 def run_model(model: NetSource, inputs: Feeds, **options: Any) -> Outputs:

@@ -53,6 +53,7 @@ def _parse_replicas(
 @_setting("workers", int, "N", "Runs of one model at a time.")
 @_setting("max-queue", int, "N", "Requests that may wait for one model.")
 @_setting("max-body-mb", float, "MIB", "The largest request, also after decompression.")
+@_setting("max-run-mb", float, "MIB", "The memory that one run may take, on Linux.")
 @_setting("timeout", float, "SECONDS", "How long a request may take.")
 @_setting("drain-timeout", float, "SECONDS", "How long requests may still take after SIGTERM.")
 @click.option(
@@ -76,6 +77,9 @@ def _parse_replicas(
 @click.option(
     "--ray-address", metavar="ADDRESS", help="With --ray: a cluster to join, and not a local one."
 )
+@click.option(
+    "--ray-route", metavar="NAME", help="With --ray: serve under /NAME, beside other servers."
+)
 def command(
     model: ModelArguments,
     host: str,
@@ -84,6 +88,7 @@ def command(
     on_ray: bool,
     replicas: tuple[int, int] | None,
     ray_address: str | None,
+    ray_route: str | None,
     **flags: Any,
 ) -> None:
     """Serve models over the Open Inference Protocol, to Triton's and KServe's clients.
@@ -93,8 +98,8 @@ def command(
     from c2conv.runtime.file_access import files_are_allowed
     from c2conv.runtime.registry import KERNELS
 
-    if (replicas or ray_address) and not on_ray:
-        raise click.UsageError("--replicas and --ray-address go with --ray")
+    if (replicas or ray_address or ray_route) and not on_ray:
+        raise click.UsageError("--replicas, --ray-address and --ray-route go with --ray")
     # A model's own process would not have the kernels that a script has registered in this one.
     flags["in_process"] |= KERNELS.has_custom_rules
     source = c2conv.Configured(model.path) if isinstance(model.path, str) else model.path
@@ -112,9 +117,9 @@ def command(
     os.environ.setdefault("C2CONV_CUDA_GRAPHS", "1")  # all threads of the process are ours
     _require("ray" if on_ray else "serve")
     if on_ray:
-        from c2conv.serving.ray_app import serve_on_ray
+        from c2conv.serving.ray_cluster import serve_on_ray
 
-        serve_on_ray(settings, host, http_port, replicas or (1, 1), ray_address)
+        serve_on_ray(settings, host, http_port, replicas or (1, 1), ray_address, ray_route or "")
     else:
         from c2conv.serving.server import serve
 

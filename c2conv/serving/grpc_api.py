@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from c2conv.netdef.blobs import STRING
 from c2conv.serving import tensors
+from c2conv.serving.grpc_stalls import Readers, drop_if_unread
 from c2conv.serving.refusals import RequestError, as_refusal
 from c2conv.serving.schema import SERVICE, message_class
 from c2conv.serving.service import SMALL_ANSWER_BYTES, RequestTracker, Service
@@ -21,7 +21,6 @@ from c2conv.serving.tensors import Input, Reply, Request
 Call: TypeAlias = Callable[[Any], Awaitable[bytes]]
 
 _OPEN_METHODS = ("ServerLive", "ServerReady")
-_READERS = 8
 _CONTENTS = {
     "BOOL": "bool_contents",
     **dict.fromkeys(("INT8", "INT16", "INT32"), "int_contents"),
@@ -43,7 +42,7 @@ def build_server(service: Service) -> grpc.aio.Server:
             ("grpc.max_send_message_length", -1),
             ("grpc.so_reuseport", 0),  # otherwise two servers could silently share a port
             ("grpc.http2.bdp_probe", 0),  # fixes the flow-control window at 64 KiB
-            # A client that has stopped reading answers no ping, and so loses its connection.
+            # A client that has frozen or vanished answers no ping, and so loses its connection.
             ("grpc.keepalive_time_ms", ping_ms),
             ("grpc.keepalive_timeout_ms", ping_ms),
             ("grpc.http2.ping_timeout_ms", ping_ms),
@@ -61,8 +60,7 @@ def build_server(service: Service) -> grpc.aio.Server:
 class _Api:
     def __init__(self, service: Service) -> None:
         self._service = service
-        # A message's size is known only once it is read, so few are read at a time.
-        self._readers = asyncio.Semaphore(_READERS)
+        self._readers = Readers()
 
     def handler(self, method: Any) -> grpc.RpcMethodHandler:
         """Make the handler of one method.
@@ -87,6 +85,7 @@ class _Api:
             service.responses["grpc", "OK"] += 1
             if len(answer) > SMALL_ANSWER_BYTES:
                 context.add_done_callback(service.hold_answer(len(answer)))
+                drop_if_unread(context, service.settings.timeout)
             return answer
 
         return grpc.stream_unary_rpc_method_handler(handle)
@@ -129,8 +128,7 @@ class _Api:
         return {}
 
     async def _read(self, context: Any, tracker: RequestTracker, kind: str) -> Any:
-        async with self._readers:
-            data = await context.read()
+        data = await self._readers.read(context)
         if data is grpc.aio.EOF:
             raise RequestError("the call holds no message")
         tracker.reserve_bytes(len(data))

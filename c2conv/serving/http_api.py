@@ -60,6 +60,7 @@ def build_app(service: Service) -> Starlette:
     routes = [
         *for_model("/infer", api.infer, "POST"),
         api.route("/v2/health/live", api.live, is_open=True),
+        api.route("/v2/health/started", api.started, is_open=True),
         api.route("/v2/health/ready", api.ready, is_open=True),
         api.route("/v2", answering(lambda *_: service.metadata())),
         api.route("/v2/models/stats", answering(service.statistics)),
@@ -132,6 +133,10 @@ class _Api:
 
     async def live(self, request: Request) -> Response:
         return _json({"live": True})
+
+    async def started(self, request: Request) -> Response:
+        is_serving = self._service.is_serving
+        return _json({"started": is_serving}, 200 if is_serving else Status.UNAVAILABLE.value)
 
     async def ready(self, request: Request) -> Response:
         is_ready = self._service.is_ready

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import orjson
 
+from c2conv import limits
 from c2conv.netdef.blobs import STRING
 from c2conv.serving import tensors
-from c2conv.serving.refusals import RequestError
+from c2conv.serving.refusals import RequestError, Status
 from c2conv.serving.tensors import Input, Output, Reply, Request
 
 JSON_LENGTH_HEADER = "inference-header-content-length"
+_BYTES_PER_JSON_ITEM = 32  # a number's text, and the copies that encoding makes
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,13 @@ def decode(body: bytes, json_length: int, most_elements: int) -> tuple[Request, 
 
 def encode(reply: Reply, request_id: str, formats: OutputFormats) -> tuple[bytes, int | None]:
     """Return the response's body, and the length of its JSON part if binary data follows."""
+    items = sum(output.array.size for output in reply.outputs if not formats.is_binary(output))
+    if items > (most := limits.FILL_BYTES.value // _BYTES_PER_JSON_ITEM):
+        raise RequestError(
+            f"the outputs have {items:,} elements, and JSON may carry {most:,}. "
+            "Ask for them as binary data",
+            Status.RESOURCE_EXHAUSTED,
+        )
     entries, raw = [], []
     for output in reply.outputs:
         entry, parameters = output.header, dict(output.parameters)

@@ -29,7 +29,7 @@ from c2conv.serving.model import Description, ServedModel
 from c2conv.serving.refusals import EngineLostError, RequestError, without_paths
 from c2conv.serving.settings import Settings
 
-_GRACE_SECONDS = 30  # past the timeout, for a run that is only compiling
+_GRACE_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 30
 _PRELOAD = "c2conv.serving.preload"
 _RESTARTING = "its engine is starting again"
@@ -39,6 +39,13 @@ _PROCESSES = threading.Lock()  # multiprocessing's list of children is not threa
 def load_isolated(source: Source, settings: Settings) -> ServedModel:
     runner = ProcessRunner(source, settings)
     return ServedModel(source, runner, runner.description, runner.policy)
+
+
+def grace_seconds(settings: Settings) -> float:
+    """How long a run may go on past the timeout, since it may only be compiling."""
+    if settings.options.get("backend") != "tuned":
+        return _GRACE_SECONDS
+    return _GRACE_SECONDS + settings.options.get("tune_seconds", Options.tune_seconds)
 
 
 def kill_all() -> None:
@@ -79,9 +86,7 @@ class ProcessRunner:
             self._child.kill()
 
     def _watch(self) -> None:
-        patience = self._settings.timeout + _GRACE_SECONDS
-        if self._settings.options.get("backend") == "tuned":
-            patience += self._settings.options.get("tune_seconds", Options.tune_seconds)
+        patience = self._settings.timeout + grace_seconds(self._settings)
         while True:
             self._child.wait_for_end(patience)
             self._report(_RESTARTING)
@@ -143,6 +148,7 @@ class _Child:
         finally:
             for end in theirs:
                 end.close()
+        log("engine_started", model=source.name, version=source.version, pid=self._process.pid)
         self.is_alive = True
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in range(workers):

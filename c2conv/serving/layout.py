@@ -10,6 +10,7 @@ from pathlib import Path
 from c2conv.errors import FileError, listed
 from c2conv.formats.folders import find_checkpoints, find_nets, find_weights, folder_files
 from c2conv.formats.nets import is_compiled, is_onnx
+from c2conv.netdef.blobs import Array
 from c2conv.serving.config import CONFIG_FILE, Config
 from c2conv.serving.settings import Settings
 
@@ -29,6 +30,8 @@ class Source:
     config: Config
     init_net: Path | None = None
     """The weights, where `path` is one net of several in its folder."""
+    pickled: Array | None = None
+    """The bytes of the model as another machine has read it, in which case no file is read here."""
 
 
 class Layout:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import logging
+import pickle
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from c2conv.api.prepare import prepare
+from c2conv import limits
+from c2conv.api.prepare import PlansMaker, read_model
+from c2conv.backend.options import Options
 from c2conv.backend.prepared import PreparedModel
+from c2conv.budget import one_budget
 from c2conv.diagnostics.regions import report_partition
 from c2conv.errors import (
     EngineError,
@@ -22,7 +26,7 @@ from c2conv.formats.configured import Configured
 from c2conv.formats.nets import is_compiled, is_onnx
 from c2conv.loading.model import TensorSpec
 from c2conv.loading.samples import plain_feeds, sample_feeds
-from c2conv.netdef.blobs import FLOATS, INDICES, Array, Blob
+from c2conv.netdef.blobs import FLOATS, INDICES, Array, Blob, stored
 from c2conv.netdef.dataflow import Namer
 from c2conv.ops.core import dims
 from c2conv.ops.core.inference import infer
@@ -34,6 +38,7 @@ from c2conv.serving.config import CONFIG_FILE, Config
 from c2conv.serving.layout import Source
 from c2conv.serving.logs import log
 from c2conv.serving.model import Description, ServedModel, contradiction
+from c2conv.serving.refusals import is_out_of_memory
 from c2conv.serving.rows import Proof, prove_rows
 from c2conv.serving.settings import DEFAULT_BATCH_SIZE, Settings
 from c2conv.serving.tensors import DATATYPES
@@ -50,13 +55,18 @@ class LocalRunner:
 
     def __call__(self, feeds: Mapping[str, Array]) -> Sequence[Blob]:
         try:
-            return self.prepared.run(feeds)
+            outputs = self.prepared.run(feeds)
         except EngineError as error:
+            if is_out_of_memory(error):
+                raise
             # An engine's error does not say whether the engine or the input is at fault. If the
             # example still runs, it is the input.
             if self.description.is_warm:
                 self.prepared.run(self.description.example)
             raise InputError(f"the inputs do not fit the model: {error}") from None
+        size = sum(getattr(stored(blob), "nbytes", 0) for blob in outputs)
+        limits.FILL_BYTES.check(size, "the outputs come to")
+        return outputs
 
     def close(self) -> None:
         """The model's memory is freed with the last reference to it."""
@@ -71,9 +81,10 @@ def load(source: Source, settings: Settings) -> ServedModel:
 @cancelled_by(Cancellation())  # an engine compiles for a server if its runs can be cancelled
 def load_runner(source: Source, settings: Settings) -> LocalRunner:
     config = source.config
-    prepared = _prepare(source, settings)
-    optional, state = prepared.plans.optional_inputs()
-    inputs = tuple(spec for spec in _inputs(prepared, config) if spec.name not in state)
+    with one_budget():
+        prepared = _prepare(source, settings)
+        optional, state = prepared.plans.optional_inputs()
+        inputs = tuple(spec for spec in _inputs(prepared, config) if spec.name not in state)
     policy, why_alone = _policy(prepared, inputs, config, settings, bool(state))
     if why_alone and (config.max_batch_size or settings.max_batch_size):
         log("not_batched", logging.WARNING, model=source.name, reason=why_alone)
@@ -114,19 +125,32 @@ def _may_be_one_row(spec: TensorSpec) -> bool:
     return spec.shape[0] == 1 or not isinstance(spec.shape[0], int)
 
 
+def options_of(settings: Settings) -> Options:
+    return Options(**{k: v for k, v in settings.options.items() if k != "allow_machine_code"})
+
+
 def _prepare(source: Source, settings: Settings) -> PreparedModel:
+    if source.pickled is None:
+        make_plans = read_source(source, settings)
+    else:
+        make_plans = pickle.loads(source.pickled.data)
+    # Clients must not share state, so it is not carried, and each sends its own.
+    return PreparedModel(make_plans(options_of(settings)), carry_state=False)
+
+
+def read_source(source: Source, settings: Settings) -> PlansMaker:
+    """Read a model's files, which takes no engine and no device."""
     config = source.config
     declared = {name: Demand(spec.dtype, spec.shape) for name, spec in config.inputs.items()}
     is_fixed = is_compiled(source.path)
     if is_fixed or is_onnx(source.path):
         declared = {}
-    return prepare(
+    return read_model(
         Configured(source.path, settings.config, settings.overrides, settings.preprocess),
         settings.init_net or source.init_net,
-        value_info={**declared, **(settings.value_info or {})} or None,
-        outputs=settings.outputs or (None if is_fixed else list(config.outputs)) or None,
-        carry_state=False,  # clients must not share state, so each sends its own
-        **settings.options,
+        {**declared, **(settings.value_info or {})} or None,
+        settings.outputs or (None if is_fixed else list(config.outputs)) or None,
+        settings.options.get("allow_machine_code", False),
     )
 
 

@@ -46,6 +46,7 @@ def logging_to_stderr() -> Iterator[None]:
     """Log our events, and all warnings, to standard error. A terminal gets plain text."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Lines(for_people=sys.stderr.isatty()))
+    handler.addFilter(_is_worth_logging)
     logging.root.addHandler(handler)
     _logger.setLevel(logging.INFO)
     try:
@@ -54,6 +55,11 @@ def logging_to_stderr() -> Iterator[None]:
             yield
     finally:
         logging.root.removeHandler(handler)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback for each answer whose client has left, which is no fault of ours."""
+    return not (record.name.startswith("grpc") and "ExecuteBatchError" in str(record.msg))
 
 
 def _log_warning(message: Warning | str, *where: Any, **more: Any) -> None:

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from contextvars import copy_context
@@ -21,10 +22,11 @@ from c2conv.runtime.cancellation import Cancellation, RunCancelled, cancelled_by
 from c2conv.runtime.file_access import allow_files
 from c2conv.serving.channel import Channel
 from c2conv.serving.layout import Source
-from c2conv.serving.loading import LocalRunner, load_runner
+from c2conv.serving.loading import load_runner
 from c2conv.serving.logs import log, logging_to_stderr
+from c2conv.serving.memory import ShrinkingRunner, go_first_if_memory_runs_out, limit_growth
 from c2conv.serving.refusals import Status, as_refusal
-from c2conv.serving.settings import Settings
+from c2conv.serving.settings import MEBIBYTE, Settings
 
 
 def main(
@@ -36,6 +38,7 @@ def main(
     """
     for number in signal.SIGINT, signal.SIGTERM:  # a whole group gets these, and the server drains
         signal.signal(number, signal.SIG_IGN)
+    go_first_if_memory_runs_out()
     control, workers = Channel(control_end), [_Worker(Channel(end)) for end in ends]
 
     def follow_orders() -> None:
@@ -46,16 +49,22 @@ def main(
     with logging_to_stderr(), allow_files() if settings.allow_files else nullcontext():
         listener = _start(follow_orders)
         try:
-            runner = load_runner(source, settings)
+            runner = ShrinkingRunner(load_runner(source, settings), source.name)
         except Exception as error:
             if not isinstance(error, Error):
                 log("engine_failed", logging.ERROR, error, model=source.name)
             control.send(str(error) if isinstance(error, Error) else repr(error))
-        else:
-            for worker in workers:
-                _start(partial(worker.serve, runner))
-            control.send((runner.description, runner.policy))
-        listener.join()
+            listener.join()
+            return
+        for worker in workers:
+            _start(partial(worker.serve, runner))
+        # The limit is for host memory, of which a GPU's driver maps amounts that we cannot foresee.
+        if settings.options.get("device", "cpu") == "cpu":
+            limit_growth(int(settings.max_run_mb * MEBIBYTE) * len(workers))
+        control.send((runner.description, runner.policy))
+        while True:  # the listener ends the process
+            time.sleep(1)
+            runner.shrink_if_idle()
 
 
 def _start(loop: Callable[[], None]) -> threading.Thread:
@@ -88,12 +97,12 @@ class _Worker:
         if current == number:
             cancellation.cancel()
 
-    def serve(self, runner: LocalRunner) -> None:
+    def serve(self, runner: ShrinkingRunner) -> None:
         while True:
             self._channel.send(self._answer(runner, *self._channel.receive()))
 
     def _answer(
-        self, runner: LocalRunner, number: int, feeds: Any
+        self, runner: ShrinkingRunner, number: int, feeds: Any
     ) -> list[Any] | tuple[str, Status]:
         """Return the outputs, or the message and the status of a refusal."""
         cancellation = Cancellation()

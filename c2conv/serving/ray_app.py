@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 import ipaddress
 import json
-import logging
+import math
 import os
-import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -19,9 +17,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from c2conv.errors import Error, listed
 from c2conv.serving.http_api import build_app
-from c2conv.serving.logs import log, logging_to_stderr
-from c2conv.serving.repository import Repository
-from c2conv.serving.server import endpoint, listen, on_stop_signal
+from c2conv.serving.isolation import grace_seconds
+from c2conv.serving.server import endpoint
 from c2conv.serving.service import Service
 from c2conv.serving.settings import Settings
 
@@ -32,11 +29,8 @@ DEPLOYMENT = "c2conv"
 _MOST_REQUESTS_PER_REPLICA = 64
 _AUTOSCALING = {"target_ongoing_requests": 16, "look_back_period_s": 12, "upscale_delay_s": 2}
 _TEXT_FIELDS = ("path", "name", "init_net", "token")
-_OBJECT_STORE_BYTES = 256 << 20  # tensors reach a replica without passing through it
-_LOCAL_CLUSTER = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps Ray on loopback
-}
+# Ray gives up on a replica after three checks fail. Its own 30 s would hide a lost node for long.
+_HEALTH_CHECK = {"health_check_period_s": 2, "health_check_timeout_s": 5}
 
 
 class _Delegated(Response):
@@ -53,12 +47,22 @@ class _Delegated(Response):
 class Replica:
     """A server without a socket of its own. Ray sends it requests once its models are warm."""
 
-    async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: Settings, shipments: Sequence[Any]) -> None:  # type: ignore[misc]
         _keep_to_loopback()
         # Ray replaces a replica that crashes, so its models need no processes of their own.
-        service = Service(dataclasses.replace(settings, in_process=True))
-        await service.start()
-        self._app = build_app(service)
+        settings = dataclasses.replace(settings, in_process=True)
+        self._service = Service(settings, await shipments[0] if shipments else None)
+        await self._service.start()
+        self._app = build_app(self._service)
+        self._stuck_since = math.inf
+
+    async def check_health(self) -> None:
+        """Have Ray replace this replica if a run has ignored its cancellation for too long."""
+        now, models = time.monotonic(), self._service.repository.models()
+        is_stuck = any(model.problem for model in models)
+        self._stuck_since = min(self._stuck_since, now) if is_stuck else math.inf
+        if now - self._stuck_since > grace_seconds(self._service.settings):
+            raise Error("a model is stuck in a run that has passed its deadline")
 
     async def __call__(self, request: Request) -> Response:
         return _Delegated(self._app)
@@ -77,12 +81,21 @@ def _keep_to_loopback() -> None:
         replica.add_port_to_grpc_server = lambda server, _: add_port(server, endpoint(node, 0))
 
 
-def application(settings: Settings, min_replicas: int = 1, max_replicas: int = 1) -> Application:
-    """Build the Ray application. Every node must have the models at the same path."""
+def check_deployable(settings: Settings, min_replicas: int, max_replicas: int) -> None:
     if settings.allow_model_control:
         raise Error("on Ray, a load would reach one replica only. Deploy again to change models")
     if not 1 <= min_replicas <= max_replicas:
         raise Error(f"replicas must be 1 or more, least first, not {min_replicas}:{max_replicas}")
+
+
+def application(
+    settings: Settings, min_replicas: int = 1, max_replicas: int = 1, shipment: Any = None
+) -> Application:
+    """Build the Ray application.
+
+    `shipment` is Ray's reference to a `Shipment`. Without it, each node reads the models' files.
+    """
+    check_deployable(settings, min_replicas, max_replicas)
     from ray import serve
 
     # Ray books these cores for a replica, so an engine must not take all of the node's.
@@ -101,16 +114,17 @@ def application(settings: Settings, min_replicas: int = 1, max_replicas: int = 1
         max_ongoing_requests=_MOST_REQUESTS_PER_REPLICA,
         max_queued_requests=settings.max_queue,
         graceful_shutdown_timeout_s=settings.drain_timeout,
-        health_check_period_s=2,
         max_constructor_retry_count=3,
         logging_config={"enable_access_log": settings.log_requests},
         ray_actor_options={
             "num_cpus": options["threads"] * settings.workers,
             "num_gpus": int(uses_gpu),
         },
+        **_HEALTH_CHECK,
         **scaling,
     )
-    return deployment(Replica).bind(settings)
+    # Inside a list the reference stays one, and the models stay out of Ray's checkpoints.
+    return deployment(Replica).bind(settings, [shipment] if shipment else [])
 
 
 def build(arguments: Mapping[str, Any]) -> Application:
@@ -134,63 +148,3 @@ def _parsed(name: str, value: Any) -> Any:
         return json.loads(value) if isinstance(value, str) else value
     except ValueError:
         raise Error(f"the argument {name} must be JSON, not {value!r}") from None
-
-
-def serve_on_ray(
-    settings: Settings, host: str, port: int, replicas: tuple[int, int], address: str | None
-) -> None:
-    """Serve on the cluster at `address`, or else on a local one that ends with this call."""
-    stopping = threading.Event()
-    with logging_to_stderr():
-        if address is None:
-            _try_loading(settings)
-            os.environ.update(_LOCAL_CLUSTER)  # Ray reads them at its import
-        import ray
-        from ray import serve
-
-        app = application(settings, *replicas)
-        try:
-            if address is None:
-                with listen(host, port, settings) as probe:
-                    host, port = probe.getsockname()[:2]
-                _start_local_cluster()
-            else:
-                ray.init(address, logging_level=logging.WARNING)
-            serve.start(http_options={"host": host, "port": port})
-            serve.run(app, name=DEPLOYMENT)
-            with on_stop_signal(stopping.set):
-                cluster = ray.get_runtime_context().gcs_address
-                log("ready", http=f"http://{endpoint(host, port)}", ray=cluster)
-                while not stopping.wait(0.5):
-                    pass
-                log("draining")
-                serve.delete(DEPLOYMENT)
-        except (ConnectionError, RuntimeError) as error:
-            lines = str(error).strip().splitlines()
-            raise Error(f"Ray cannot serve it: {lines[-1] if lines else repr(error)}") from None
-        finally:
-            ray.shutdown()
-        log("stopped")
-
-
-def _try_loading(settings: Settings) -> None:
-    """Load the models once here, so a broken one gives one error and not one per replica."""
-    repository = Repository(dataclasses.replace(settings, in_process=True))
-    try:
-        asyncio.run(repository.load_all())
-    finally:
-        repository.close(seconds=1)
-
-
-def _start_local_cluster() -> None:
-    import ray
-
-    # With no dashboard and no usage statistics, Ray still starts the dashboard's process, only
-    # to ask the cloud providers' metadata addresses where it runs. It has no switch for that.
-    with mock.patch("ray._private.node.Node.start_api_server"):
-        ray.init(
-            "local",
-            include_dashboard=False,
-            object_store_memory=_OBJECT_STORE_BYTES,
-            logging_level=logging.WARNING,
-        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import os
 import re
@@ -16,6 +17,8 @@ _MESSAGE_LENGTH = 600  # gRPC sends it in a header, at up to 12 bytes a characte
 _PATH = re.compile(
     r"""(?<=['"])(?:/|[A-Z]:\\)[^'"\n]+(?=['"])|(?<![^\s(=])(?:/|[A-Z]:\\)[^\s'",:)]+"""
 )
+# How onnxruntime reports a failed allocation.
+_NO_MEMORY = re.compile("bad_alloc|bad allocation|Failed to allocate memory")
 
 
 class Status(Enum):
@@ -61,12 +64,24 @@ def without_paths(message: str) -> str:
     return _PATH.sub(shorten, message)
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or one that led to it, is a failed allocation."""
+    while error is not None:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            return True
+        if isinstance(error, EngineError) and _NO_MEMORY.search(str(error)):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def as_refusal(error: Exception) -> RequestError:
     """Turn any exception into an error for the client. A bug in the server is logged."""
     if isinstance(error, RequestError):
         return error
-    if isinstance(error, MemoryError):
-        return RequestError("out of memory. Send smaller inputs", Status.RESOURCE_EXHAUSTED)
+    if is_out_of_memory(error):
+        cause = "out of memory. Send smaller inputs, or raise the server's --max-run-mb"
+        return RequestError(cause, Status.RESOURCE_EXHAUSTED)
     if isinstance(error, Error) and not isinstance(error, EngineError | PlanError):
         return RequestError(without_paths(str(error)))
     log("request_failed", logging.ERROR, error=error)

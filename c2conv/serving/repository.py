@@ -12,28 +12,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from typing import Any
 
-from c2conv.backend.options import Options
 from c2conv.errors import Error, ModelError, listed
 from c2conv.runtime.file_access import allow_files
 from c2conv.serving.batching import Scheduler
 from c2conv.serving.isolation import load_isolated
 from c2conv.serving.layout import Layout
-from c2conv.serving.loading import load
+from c2conv.serving.loading import load, options_of
 from c2conv.serving.logs import log
 from c2conv.serving.model import ServedModel
 from c2conv.serving.refusals import RequestError, Status, without_paths
 from c2conv.serving.settings import Settings
+from c2conv.serving.shipping import Shipment
 
 _LOADING = "it is loading"
 _UNLOADED = "it was unloaded"
 
 
 class Repository:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, shipment: Shipment | None = None) -> None:
+        """The models come from the `shipment`, or else from the path in the settings."""
         self._settings = settings
-        flags = {k: v for k, v in settings.options.items() if k != "allow_machine_code"}
-        Options(**flags)  # refuses a wrong flag once, and not for each model
-        self._layout = Layout(settings)
+        options_of(settings)  # refuses a wrong flag once, and not for each model
+        self._layout = shipment or Layout(settings)
         self._served: dict[str, dict[str, ServedModel]] = {}
         self._reasons = dict.fromkeys(self._layout.names(), _LOADING)
         """Why a model is not served, or why its last load failed."""

@@ -18,6 +18,7 @@ from c2conv.serving.model import ServedModel
 from c2conv.serving.refusals import RequestError, Status
 from c2conv.serving.repository import Repository
 from c2conv.serving.settings import MEBIBYTE, Settings
+from c2conv.serving.shipping import Shipment
 from c2conv.serving.tensors import Reply, Request
 from c2conv.version import __version__
 
@@ -32,10 +33,11 @@ SMALL_ANSWER_BYTES = 1 << 16
 class Service:
     """The server's state. Only the event loop calls it, so it needs no locks."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, shipment: Shipment | None = None) -> None:
         self.settings = settings
-        self.repository = Repository(settings)
-        self._is_serving = False
+        self.repository = Repository(settings, shipment)
+        self.is_serving = False
+        """Whether each model has had its first load, failed or not, and no drain has begun."""
         self.held_bytes = 0
         self.unsent_bytes = 0
         self.responses: Counter[tuple[str, str]] = Counter()
@@ -47,14 +49,14 @@ class Service:
 
     @property
     def is_ready(self) -> bool:
-        return self._is_serving and self.repository.is_ready
+        return self.is_serving and self.repository.is_ready
 
     async def start(self) -> None:
         await self.repository.load_all()
-        self._is_serving = True
+        self.is_serving = True
 
     def drain(self) -> None:
-        self._is_serving = False
+        self.is_serving = False
         for model in self.repository.models():
             model.scheduler.flush()
 

@@ -41,9 +41,10 @@ class Settings:
     allow_files: bool = False
     log_requests: bool = False
     in_process: bool = False
+    max_run_mb: float = 4096
 
     def __post_init__(self) -> None:
-        for name in "workers", "max_queue", "max_body_mb", "timeout":
+        for name in "workers", "max_queue", "max_body_mb", "max_run_mb", "timeout":
             self._check_number(name, "more than 0", zero=False)
         for name in "max_batch_size", "max_batch_delay_ms", "drain_timeout":
             self._check_number(name, "0 or more", zero=True)

@@ -118,3 +118,10 @@ def test_a_broken_model_is_told_before_a_cluster_starts(cli, tmp_path):
 def test_the_builder_refuses_wrong_arguments(arguments, cause):
     with pytest.raises(Error, match=cause):
         build(arguments)
+
+
+@pytest.mark.parametrize("route", ["v2", "a/b", "a b"])
+def test_a_route_cannot_hide_those_of_another_server(cli, tmp_path, route):
+    assert (
+        "--ray-route cannot" in cli("serve", tmp_path, "--ray", "--ray-route", route, code=1).output
+    )

@@ -2,15 +2,20 @@
 
 import os
 import signal
+import sys
+import threading
 
+import grpc
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 from c2conv.netdef.build import make_op
 from c2conv.serving import isolation
 from c2conv.serving.layout import Layout
 from c2conv.serving.refusals import EngineLostError, without_paths
+from c2conv.serving.schema import SERVICE, message_class
 from c2conv.serving.settings import Settings
 from tests.support.servers import Server, answer_of, row, wait_until, write_net, write_scaler
 
@@ -19,6 +24,15 @@ g (int64[1] n) => (float y) <float zero = {0}, float one = {1}, bool go = {1}> {
     trips = Squeeze(n)
     y = Loop<body = b (int64 i, bool c, float v) => (bool d, float w) {
         d = Identity(c) w = Add(v, one) }>(trips, go, zero) }"""
+OUTER_SUM = """<ir_version: 8, opset_import: ["": 17]>
+g (float[N,1] a, float[1,M] b) => (float y) { all = Add(a, b) y = ReduceMax<keepdims = 0>(all) }"""
+COLLECTING_LOOP = """<ir_version: 8, opset_import: ["": 17]>
+g (float[N,1] a, float[1,M] b) => (float y) <bool go = {1}> {
+    trips = Size(a)
+    all = Loop<body = step (int64 i, bool c) => (bool d, float[1,M] w) {
+        d = Identity(c) w = Neg(b) }>(trips, go)
+    y = ReduceMax<keepdims = 0>(all) }"""
+INFER = f"/{SERVICE.full_name}/ModelInfer"
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +128,87 @@ def test_unread_answers_are_limited_and_then_dropped(server):
     assert len(server.call(path, body)[1]) > 16e6
 
 
+def grpc_request(model):
+    request = message_class("InferRequest")(model_name=model, raw_input_contents=[bytes(16)])
+    request.inputs.add(name="x", datatype="FP32", shape=[1, 4])
+    return request.SerializeToString()
+
+
+def test_a_grpc_client_that_answers_pings_but_reads_nothing_is_dropped(server):
+    with grpc.insecure_channel(server.grpc, [("grpc.http2.bdp_probe", 0)]) as channel:
+        unread = channel.unary_stream(INFER)(grpc_request("wide"))
+        wait_until(lambda: server.metric("c2conv_held_bytes") >= 16e6)
+        wait_until(lambda: server.metric("c2conv_held_bytes") == 0)
+        with pytest.raises(grpc.RpcError) as caught:
+            next(unread)
+        assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_grpc_calls_that_send_nothing_hold_up_no_other(tmp_path):
+    ended = threading.Event()
+    with (
+        Server(write_scaler(tmp_path / "m", 2), "--backend", "native", "--timeout", 600) as server,
+        grpc.insecure_channel(server.grpc) as channel,
+    ):
+        silent = [channel.stream_unary(INFER).future(iter(ended.wait, True)) for _ in range(40)]
+        try:
+            for _ in range(3):
+                assert channel.unary_unary(INFER)(grpc_request("m"), 60).endswith(bytes(16))
+            assert not any(call.done() for call in silent)
+        finally:
+            ended.set()
+
+
+@pytest.fixture(scope="module")
+def limited(tmp_path_factory):
+    root = tmp_path_factory.mktemp("limited")
+    for name, text in {"broadcast": OUTER_SUM, "loop": COLLECTING_LOOP}.items():
+        (root / name / "1").mkdir(parents=True)
+        onnx.save(onnx.parser.parse_model(text), root / name / "1/model.onnx")
+    write_net(root / "net/1", [make_op("Add", ["a", "b"], ["y"])], {})
+    environment = {"C2CONV_MAX_FILL_BYTES": "100000000"}
+    with Server(root, "--max-run-mb", 512, "--threads", 1, environment=environment) as running:
+        yield running
+    assert not running.events("engine_lost")
+
+
+def grow(server, model, size):
+    """Send two vectors, from which the model makes `size` squared floats."""
+    shapes = {"a": [size, 1], "b": [1, size]}
+    inputs = [
+        {"name": name, "datatype": "FP32", "shape": shape, "data": [1] * size}
+        for name, shape in shapes.items()
+    ]
+    return server.call(f"/v2/models/{model}/infer", {"inputs": inputs})
+
+
+def resident_bytes(server):
+    return sum(p.memory_info().rss for p in psutil.Process(server.process.pid).children(True))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds the limit")
+@pytest.mark.parametrize(("model", "small"), [("broadcast", 2), ("loop", -1), ("net", 2)])
+def test_a_run_cannot_grow_past_the_limit(limited, model, small):
+    usual = resident_bytes(limited)
+    status, refusal = grow(limited, model, 30_000)
+    assert (status, "--max-run-mb" in refusal["error"]) == (413, True)
+    assert resident_bytes(limited) < usual + 3e8
+    assert grow(limited, model, 1)[1]["outputs"][0]["data"] == [small]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds the limit")
+def test_an_idle_model_gives_back_what_a_large_run_took(limited):
+    usual = resident_bytes(limited)
+    assert grow(limited, "broadcast", 10_000)[1]["outputs"][0]["data"] == [2]
+    wait_until(lambda: resident_bytes(limited) < usual + 1e8, pause=0.3)
+    assert grow(limited, "broadcast", 1)[1]["outputs"][0]["data"] == [2]
+
+
+def test_an_answer_has_a_limit_and_a_lower_one_as_json(limited):
+    assert "C2CONV_MAX_FILL_BYTES" in grow(limited, "net", 5100)[1]["error"]
+    assert "binary data" in grow(limited, "net", 2000)[1]["error"]
+
+
 def test_a_broken_model_keeps_the_server_from_being_ready_and_shows_no_path(server, root):
     (root / "bad/1").mkdir(parents=True)
     (root / "bad/1/model.onnx").write_bytes(b"junk")
@@ -121,6 +216,7 @@ def test_a_broken_model_keeps_the_server_from_being_ready_and_shows_no_path(serv
     assert "model.onnx" in error
     assert root.name not in error + str(server.call("/status"))
     assert server.call("/v2/health/ready")[0] == 503
+    assert server.call("/v2/health/started")[0] == 200
     server.call("/v2/repository/models/bad/unload", {})
     assert server.call("/v2/health/ready")[0] == 200
 

@@ -63,12 +63,13 @@ def row(value):
 
 
 class Server:
-    def __init__(self, path, *flags, gate=None, environment=None, module="c2conv"):
+    def __init__(self, path, *flags, gate=None, environment=None, module="c2conv", prefix=()):
+        """`prefix` is a command that runs the server, such as `ip netns exec NAME`."""
         module = __name__ if gate else module
         ports = ["--http-port", 0, "--grpc-port", 0]
         self.gate = gate
         self.process = subprocess.Popen(
-            [sys.executable, "-m", module, "serve", *map(str, [path, *ports, *flags])],
+            [*prefix, sys.executable, "-m", module, "serve", *map(str, [path, *ports, *flags])],
             cwd=ROOT,
             env={**os.environ, "GATE": str(gate), **(environment or {})},
             stderr=subprocess.PIPE,
@@ -119,7 +120,9 @@ class Server:
 
     def send(self, path, body=None, headers=None):
         """The connection, with the answer still to be read."""
-        connection = http.client.HTTPConnection(self.http, timeout=PATIENCE)
+        address, slash, route = self.http.partition("/")
+        connection = http.client.HTTPConnection(address, timeout=PATIENCE)
+        path = slash + route + path
         data = json.dumps(body).encode() if isinstance(body, dict | list) else body
         connection.request("GET" if body is None else "POST", path, data, headers or {})
         return connection
