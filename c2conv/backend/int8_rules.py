@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,21 @@ from c2conv.converters.to_onnx.rules.math.elementwise import aligned
 from c2conv.converters.to_onnx.rules.quantized.quantize import export_twin, quantization
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import FLOAT32, INT32, INT64, UINT8, Blob, DType, Quantized, stored
+from c2conv.netdef.blobs import (
+    FLOAT32,
+    INT32,
+    INT64,
+    PER_BATCH,
+    UINT8,
+    Blob,
+    DType,
+    Quantization,
+    Quantized,
+    stored,
+)
 from c2conv.netdef.net import Op
 from c2conv.ops.core import dims
-from c2conv.ops.core.int8_engines import float_type, is_dnnlowp, is_int8_op
+from c2conv.ops.core.int8_engines import float_type, is_dnnlowp, is_int8_op, storage_of
 from c2conv.ops.core.layout import is_nhwc
 from c2conv.ops.core.quantization import Output, kept_output, output_of
 from c2conv.ops.core.windows import Window, window_of
@@ -43,9 +54,18 @@ def exact_rule(op: Op) -> ExportRule:
     rule, name = EXPORT_RULES.require(op), float_type(op)
     if not is_int8_op(op) or name in _EXACT_AS_EXPORTED:
         return rule
-    if name not in _RULES:
+    if name not in _RULES or storage_of(op) != UINT8:
         raise _only_native()
-    return replace(rule, function=_RULES[name])
+    return replace(rule, function=partial(_with_fixed_scales, _RULES[name]))
+
+
+def _with_fixed_scales(rule: Callable[..., Any], g: Builder, op: Op, *inputs: Value) -> Any:
+    """Apply a rule, unless the operator chooses or reads a scale for each batch."""
+    activations = inputs[:1] if rule is _layer else () if rule is _quantize else inputs
+    scales = [x.quantization for x in inputs] + [t.quantization for t in g.results if t]
+    if PER_BATCH in scales or any(x.quantization is None for x in activations):
+        raise _only_native()
+    return rule(g, op, *inputs)
 
 
 def _only_native() -> UnsupportedError:
@@ -160,20 +180,57 @@ def _add_or_mul(g: Builder, op: Op, first: Value, *others: Value) -> Value:
         scale = output.quantization.scale
         factors = fixed_point_factors(quantization(first), quantization(second), scale)
         return _node(g, "Add", first, second, factors=factors, **_rounding(op, output))
-    terms = [_dequantize(g, op, first)]
-    for other in others:
-        term = aligned(g, op, first, other) if elementwise.broadcasts(op) else other
-        terms.append(_dequantize(g, op, term, other))
-    op_type = "Mul" if float_type(op) == "Mul" else "Add"
-    return _quantize(g, op, reduce(lambda a, b: g.emit(op_type, a, b), terms))
+    inputs, output = (first, *others), output_of(op)
+    terms = (first, aligned(g, op, first, *others)) if elementwise.broadcasts(op) else inputs
+    if float_type(op) == "Mul":
+        a, b = (quantization(x) for x in inputs)
+        product = _steps(g, terms[0], a) * _steps(g, terms[1], b)
+        return _rescaled(g, product, a.scale * b.scale, output)
+    if elementwise.adds_in_floats(op, inputs):
+        left, right = (_dequantize(g, op, *pair) for pair in zip(terms, inputs))
+        return _quantize(g, op, left + right)
+    given = [quantization(x) for x in inputs]
+    common = elementwise.common_quantization(op, given)
+    bounds = float(-common.zero_point), float(elementwise.COMMON_TOP - common.zero_point)
+    levels = [
+        _nearest(g, _steps(g, term, steps), steps.scale, common).clamp(*bounds)
+        for term, steps in zip(terms, given)
+    ]
+    return _rescaled(g, reduce(lambda a, b: a + b, levels), common.scale, output)
+
+
+def _steps(g: Builder, x: Value, given: Quantization) -> Value:
+    """Return the bytes minus their zero point, as floats."""
+    y = _pointwise(g, "Dequantize", x, dtype=FLOAT32, scale=1.0, zero_point=given.zero_point)
+    return y.shaped(x.shape) if x.type else y
+
+
+def _nearest(g: Builder, steps: Value, scale: float, wanted: Quantization) -> Value:
+    """Round multiples of `scale` to whole steps of another scale."""
+    return g.emit("Round", steps * (np.float32(scale) / np.float32(wanted.scale)))
+
+
+def _as_bytes(g: Builder, steps: Value, output: Output) -> Value:
+    if output.is_dequantized:
+        raise _only_native()
+    zero_point = output.quantization.zero_point
+    return _pointwise(g, "Quantize", steps, scale=1.0, zero_point=zero_point, least=0, dnnlowp=1)
+
+
+def _rescaled(g: Builder, steps: Value, scale: float, output: Output) -> Value:
+    return _as_bytes(g, _nearest(g, steps, scale, output.quantization), output)
 
 
 def _concat(g: Builder, op: Op, *parts: Value) -> tuple[Value, ...]:
     twin = op.decoded(tensor.moving_twin)
     if not is_dnnlowp(op):
         return export_twin(g, twin, *parts)[:1]
-    y, *sizes = export_twin(g, twin, *(_dequantize(g, op, part) for part in parts))
-    return _quantize(g, op, y), *sizes
+    output, levels = output_of(op), []
+    for part, given in zip(parts, map(quantization, parts)):
+        level = _nearest(g, _steps(g, part, given), given.scale, output.quantization)
+        levels.append(level.shaped(part.shape))
+    y, *sizes = export_twin(g, twin, *levels)
+    return _as_bytes(g, y, output), *sizes
 
 
 def _look_up(g: Builder, op: Op, x: Value) -> Value:

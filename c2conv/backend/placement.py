@@ -10,6 +10,7 @@ from c2conv.backend.engines.engine import Engine
 from c2conv.backend.options import Options
 from c2conv.backend.partition import NATIVE, Region, sweep
 from c2conv.backend.partition_verifier import verify_partition
+from c2conv.netdef.blobs import PER_BATCH
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.netdef.net import Op
 from c2conv.ops.core import dims
@@ -102,6 +103,8 @@ def place_analyzed(
             reasons[node] = "it joins the RoIs of a pyramid's levels, of which some may have none"
         elif not opaque.isdisjoint(node.inputs):
             reasons[node] = "an input is not a tensor of known rank"
+        elif _has_scale_per_batch(node, analysis):
+            reasons[node] = "engines do not pass on a scale that is chosen for each batch"
         elif options.fallback and KERNELS.get(node.op) and _has_empty_tensor(node, analysis):
             reasons[node] = "a tensor is empty"
         elif node.op in problems:
@@ -181,6 +184,11 @@ def _has_empty_tensor(node: Node, analysis: Analysis) -> bool:
     """Caffe2 gives empty tensors shapes of its own. Later outputs are often empty by design."""
     main = map(analysis.types.get, (*node.inputs, *node.outputs[:1]))
     return any(t is not None and t.const is None and t.size == 0 for t in main)
+
+
+def _has_scale_per_batch(node: Node, analysis: Analysis) -> bool:
+    tensors = map(analysis.types.get, (*node.inputs, *node.outputs))
+    return any(t is not None and t.quantization == PER_BATCH for t in tensors)
 
 
 def _is_too_small(region: Region, analysis: Analysis, options: Options) -> bool:

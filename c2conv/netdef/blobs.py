@@ -79,6 +79,17 @@ class Packing(Quantization):
     """A bias at the scale of the layer's int32 sums, which replaces the layer's own bias."""
 
 
+@dataclass(frozen=True)
+class PerBatch(Quantization):
+    """Stands in a type for the scale and zero point that DNNLOWP chooses anew at each run.
+
+    No blob has this quantization, and its fields mean nothing.
+    """
+
+
+PER_BATCH = PerBatch(0.0, 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Quantized:
     """A tensor of integers that stand for real numbers."""

@@ -20,6 +20,10 @@ def declare_constant(array: Array) -> None:
         weakref.finalize(array, _derived.pop, id(array), None)
 
 
+def is_constant(array: object) -> bool:
+    return id(array) in _derived
+
+
 def derived(make: Callable[..., T], array: Array, *settings: Hashable) -> T:
     """Return `make(array, *settings)`, computed only once if the array is a declared constant.
 

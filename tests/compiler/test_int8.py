@@ -91,6 +91,10 @@ def mixed_net(engine=""):
     y = net.add("AveragePool", [y], net.scales[y] * 0.75, 7, kernel=2, pad=1, **NHWC)
     y = net.add("AveragePool", [y], net.scales[y], 7, global_pooling=1, **NHWC)
     net.layer("FC", y, 5, weight_zero_point=255)
+    # Each of these filters gets a zero point of its own.
+    net.weights["rows"] = np.float32(net.random.random((70, 37)) - net.random.random((70, 1)))
+    net.weights["offsets"], net.engine = np.ones(70, np.float32), "DNNLOWP_ROWWISE"
+    net.add("FC", [y, "rows", "offsets"], net.scales[y] * 30, 128, 70)
     return net
 
 

@@ -30,7 +30,8 @@ def init_tt_cores(inp_sizes: Sizes, out_sizes: Sizes, tt_ranks: Sizes, seed: int
     """Draw cores to train from, all but the last orthogonal. This calls `np.random.seed`."""
     np.random.seed(seed)
     shapes = _core_shapes(inp_sizes, out_sizes, tt_ranks)
-    cores, carry = [], np.eye(tt_ranks[0])
+    cores: list[Array] = []
+    carry = np.eye(tt_ranks[0])
     for rank, *others in shapes:
         core = (carry @ np.random.normal(size=(rank, math.prod(others)))).reshape(-1, others[-1])
         if len(cores) < len(shapes) - 1:

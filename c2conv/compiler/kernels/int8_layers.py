@@ -81,7 +81,8 @@ class Int8Product:
 
     The arguments are the source, the blank pixel, the weights, for each group the zero point of
     its weights at each depth, the bias and the factor of each filter, the rounding's parameters,
-    and the result.
+    and the result. With `per_filter`, the groups' zero points are 1, and each filter's own follows
+    its factor.
     """
 
     pixels: Extent
@@ -95,6 +96,7 @@ class Int8Product:
     columns: int
     width: int  # the filters in a panel; fewer than its lanes only if it is the only one
     quads: bool
+    per_filter: bool  # whether the filters of a group have different zero points
     rounding: Requantization
     unrolling: Unrolling | None  # None if the source's pixels are the rows already
 
@@ -136,6 +138,12 @@ class Int8Product:
                     corrections.store(tile * self.rows + i * b.lanes, total)
 
         panels, lanes = ceil_div(self.filters, self.width), self.columns * b.lanes
+
+        def of_filters(number: Expr, line: int) -> list[Expr]:
+            """Load a panel's biases (line 0), factors (1) or zero points (2)."""
+            at = ((3 if self.per_filter else 2) * number + line) * lanes
+            return [b.let(channels.load(at + j)) for j in range(0, lanes, b.lanes)]
+
         with b.loop(*b.partition(split, self.splits, panels)) as panel:
             number = b.let(group * panels + panel)
             column = b.let(
@@ -143,18 +151,17 @@ class Int8Product:
             )
             with b.loop(stop - start) as tile:
                 rows = rows_of(tile)
-                bias = [
-                    b.let(channels.load(2 * number * lanes + j)) for j in range(0, lanes, b.lanes)
-                ]
+                bias = of_filters(number, 0)
                 less = [spread(b, corrections[tile * self.rows + i]) for i in range(self.rows)]
-                sums = _sums(b, [each - n if self.quads else each for n in less for each in bias])
+                if self.per_filter:
+                    pairs = list(zip(bias, of_filters(number, 2)))
+                    sums = _sums(b, [each - n * shift for n in less for each, shift in pairs])
+                else:
+                    sums = _sums(b, [v - n if self.quads else v for n in less for v in bias])
                 starts = [b.let(origin + row * pitch) for row in rows]
                 self._multiply(b, source, starts, weights, number * self.depth * lanes, sums)
                 rounded = self.rounding.bind(b, parameters)
-                factors = [
-                    b.let(channels.load((2 * number + 1) * lanes + j))
-                    for j in range(0, lanes, b.lanes)
-                ]
+                factors = of_filters(number, 1)
                 for i, row in enumerate(rows):
                     pixel = first + row if targets is None else targets[row]
                     at = b.let(pixel * (self.groups * self.filters) + column)

@@ -183,20 +183,23 @@ class _Lowering:
         filters, channels = len(bias) // groups, centred.shape[-1]
         pixels = self._shape[0] * math.prod(sweep.steps)
         zero_points = zero_points.reshape(groups, filters)
-        quads = bool(cpu.dot_products and (zero_points == zero_points[:, :1]).all())
+        quads = bool(cpu.dot_products)
+        per_filter = quads and bool((zero_points != zero_points[:, :1]).any())
         rows, columns = self._tile(sample_of(pixels), filters)
         chosen = np.add.outer(np.arange(groups) * filters, _panels(filters, columns * cpu.lanes))
 
         # x86 multiplies unsigned inputs by signed weights, and ARM by unsigned ones.
-        shifts = zero_points[:, :1].astype(np.int16) - 128 * (cpu.architecture == "x86_64")
+        shifts = zero_points.astype(np.int32) - 128 * (cpu.architecture == "x86_64")
         matrix = centred.reshape(len(bias), -1)
         if quads:
-            matrix = (matrix + shifts.repeat(filters, 0)).astype(np.uint8)
+            matrix = (matrix + shifts.reshape(-1, 1)).astype(np.uint8)
         words = _as_words(matrix, 4)
+        shared = np.ones((groups, 1)) if per_filter else shifts[:, :1]
+        table = [self._bias_for_raw_bytes(bias, centred), factors] + [shifts.ravel()] * per_filter
         constants = (
             words[chosen].swapaxes(-1, -2),
-            _as_words(shifts.astype(np.uint8).repeat(matrix.shape[1], 1), 4 * cpu.lanes),
-            np.stack([self._bias_for_raw_bytes(bias, centred)[chosen], factors[chosen]], -2),
+            _as_words(shared.astype(np.uint8).repeat(matrix.shape[1], 1), 4 * cpu.lanes),
+            np.stack([vector[chosen] for vector in table], -2),
         )
 
         # Pixels that are not rows of bytes already are first copied into such rows.
@@ -233,6 +236,7 @@ class _Lowering:
             columns,
             min(filters, columns * cpu.lanes),
             quads,
+            per_filter,
             self._rounding,
             unrolling,
         )

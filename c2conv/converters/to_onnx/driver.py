@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import onnx
 import onnx_ir as ir
@@ -27,7 +28,7 @@ from c2conv.errors import (
     UnsupportedNetError,
     listed,
 )
-from c2conv.netdef.blobs import Array
+from c2conv.netdef.blobs import PER_BATCH, Array
 from c2conv.netdef.dataflow import Graph, Namer, Node
 from c2conv.netdef.net import Net, Op
 from c2conv.netdef.registry import as_results
@@ -163,7 +164,7 @@ class Conversion:
                 origin = node.op, [scope.value(source) for source in node.inputs]
                 self._builder.origins.setdefault(value.onnx, origin)
             scope.types[name] = tensor
-            scope.values[name] = Value(value.g, value.onnx, value.dtype, tensor, value.transposes)
+            scope.values[name] = replace(value, type=tensor)
 
     def _inline(self, net: Net, blobs: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         """Convert a nested net into the current graph, and return the values of `outputs`."""
@@ -190,6 +191,12 @@ class Conversion:
             raise UnsupportedNetError("convert the net to ONNX", [*self.problems.values()], _ADVICE)
         if unknown := [name for name in self._graph.sources if name not in self.types]:
             raise ModelError(f"ONNX cannot hold {listed(unknown)}: only tensors can be exported")
+        results = zip(self._output_names, map(self.types.get, self._graph.outputs))
+        if lost := [name for name, t in results if t and t.quantization == PER_BATCH]:
+            raise ModelError(
+                f"an ONNX output cannot carry the scale that DNNLOWP chooses for {listed(lost)} "
+                "in each batch: dequantize it in the net, or give its operator a 'Y_scale'"
+            )
         g = self._builder
         outputs = self._name_outputs()
         optional = [self._inputs[blob].onnx for blob in defaults or ()]

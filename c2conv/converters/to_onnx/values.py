@@ -50,6 +50,8 @@ class Value(Expression[Operand]):
     type: TensorType | None = None
     transposes: tuple[Value, tuple[int, ...]] | None = None
     """The value and the permutation that this one comes from, if it is a change of layout."""
+    batch_scale: tuple[Value, Value] | None = None
+    """The scale and the zero point of a quantized value, if they are chosen for each batch."""
 
     __iter__ = None  # or Python would try to iterate through `__getitem__`
 

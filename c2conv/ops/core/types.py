@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import Array, Blob, DType, Quantization, Quantized, dtype_name
+from c2conv.netdef.blobs import PER_BATCH, Array, Blob, DType, Quantization, Quantized, dtype_name
 from c2conv.ops.core import dims
 from c2conv.ops.core.dims import Dim, Shape
 
@@ -63,6 +63,7 @@ class TensorType:
 
     def holding(self, array: Array) -> Blob:
         """Wrap an array as a blob of this type, with its scale and zero point if it has them."""
+        assert self.quantization != PER_BATCH, "only the kernel knows this tensor's scale"
         return Quantized(array, self.quantization) if self.quantization else array
 
     def __str__(self) -> str:

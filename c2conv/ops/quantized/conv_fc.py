@@ -12,14 +12,17 @@ from c2conv.errors import InvalidError, UnsupportedError
 from c2conv.netdef.blobs import (
     FLOAT32,
     INT32,
+    PER_BATCH,
     UINT8,
     Array,
+    DType,
     Packing,
     Quantization,
     Quantized,
     stored,
 )
 from c2conv.netdef.net import Op
+from c2conv.netdef.registry import engine_of
 from c2conv.ops.core import dims, rows
 from c2conv.ops.core.dims import Shape
 from c2conv.ops.core.int8_engines import (
@@ -27,12 +30,15 @@ from c2conv.ops.core.int8_engines import (
     float_type,
     int8_shape_rule,
     is_dnnlowp,
+    storage_of,
     twin_results,
 )
+from c2conv.ops.core.layout import is_nhwc
 from c2conv.ops.core.quantization import (
     check_dnnlowp_settings,
     chosen_quantization,
     dnnlowp_steps,
+    largest_integer,
     output_of,
     quantization_of,
     real_type,
@@ -65,10 +71,10 @@ class Steps:
     zero_points: Array
 
     @staticmethod
-    def of(quantization: Quantization, filters: int = 1) -> Steps:
+    def of(quantization: Quantization, filters: int = 1, dtype: DType = UINT8) -> Steps:
         parts = _parts_of(quantization)
         scales = np.array([part.scale for part in parts], FLOAT32)
-        zero_points = np.array([part.zero_point for part in parts], UINT8)
+        zero_points = np.array([part.zero_point for part in parts], dtype)
         if len(parts) == 1:
             return Steps(scales.reshape(()), zero_points.reshape(()))
         return Steps(*(each.repeat(filters // len(parts)) for each in (scales, zero_points)))
@@ -85,7 +91,10 @@ def _parts_of(quantization: Quantization) -> tuple[Quantization, ...]:
 def _part_count(op: Op, shape: Shape) -> int:
     """Return the number of groups of filters for which DNNLOWP chooses separate scales."""
     if float_type(op) == "FC":
-        return filter_count(op, shape) if op.get_bool("quantize_channelwise") else 1
+        is_channelwise = op.get_bool("quantize_channelwise") or "ROWWISE" in engine_of(op)
+        if is_channelwise and "ACC16" in engine_of(op):
+            raise UnsupportedError("DNNLOWP_ACC16 gives wrong results with quantize_channelwise=1")
+        return filter_count(op, shape) if is_channelwise else 1
     return conv.groups(op) if op.get_bool("quantize_groupwise") else 1
 
 
@@ -96,13 +105,14 @@ def integer_weights(op: Op, w: Array | Quantized) -> Quantized:
     if not np.isfinite(w).all():
         raise InvalidError("its weights are not all finite")
     runs = w.reshape(_part_count(op, w.shape), -1)
-    is_symmetric = op.get_bool("preserve_weight_sparsity")
+    is_symmetric, top = op.get_bool("preserve_weight_sparsity"), largest_integer(op, "weight")
     ranges = zip(runs.min(1, initial=0).tolist(), runs.max(1, initial=0).tolist())
-    parts = tuple(chosen_quantization(low, high, is_symmetric) for low, high in ranges)
+    parts = tuple(chosen_quantization(low, high, is_symmetric, top) for low, high in ranges)
     scales = np.array([part.scale for part in parts], FLOAT32)
     zero_points = np.array([part.zero_point for part in parts])
-    signed = dnnlowp_steps(runs, scales[:, None], zero_points[:, None] - 128)
-    values = (signed + 128).clip(0, 255).astype(UINT8).reshape(w.shape)
+    middle = top // 2 + 1  # Caffe2 rounds to signed integers, which decides some ties
+    signed = dnnlowp_steps(runs, scales[:, None], zero_points[:, None] - middle)
+    values = (signed + middle).clip(0, top).astype(storage_of(op)).reshape(w.shape)
     return Quantized(values, Packing(parts[0].scale, parts[0].zero_point, parts, None))
 
 
@@ -120,7 +130,8 @@ def integer_bias(bias: Array | Quantized, scales: Array) -> Array:
 
 def packed(op: Op, w: Array | Quantized, bias: Array | Quantized | None = None) -> Quantized:
     """Compute the output of Int8ConvPackWeight or Int8FCPackWeight."""
-    twin = op.recast(op.type.removesuffix("PackWeight"))
+    rowwise = {"quantize_channelwise": 1} if "ROWWISE" in engine_of(op) else {}
+    twin = op.recast(op.type.removesuffix("PackWeight"), **rowwise)
     check_dnnlowp_settings(op)
     _check_weights(twin, cast(TensorType, TensorType.of(w)))
     w, offsets = integer_weights(twin, w), None
@@ -159,7 +170,7 @@ def _check_mobile(op: Op, x: Quantization, w: TensorType, bias: TensorType | Non
 
 
 def _check_weights(op: Op, w: TensorType) -> None:
-    check_dtype(w, (UINT8,) if w.quantization else (FLOAT32,), "the weights")
+    check_dtype(w, (storage_of(op),) if w.quantization else (FLOAT32,), "the weights")
     if w.quantization is None:
         if op.get_str("weight_quantization_kind", "min_max") != "min_max":
             raise UnsupportedError("only weight_quantization_kind=min_max is supported")
@@ -172,30 +183,44 @@ def _check_weights(op: Op, w: TensorType) -> None:
 
 def _check_bias(x: Quantization, w: Quantization | None, bias: TensorType) -> None:
     check_dtype(bias, (INT32,) if bias.quantization else (FLOAT32,), "the bias")
-    if bias.quantization and w:
+    if bias.quantization and w and PER_BATCH not in (x, w):
         scale = x.scale * w.scale
         is_off = abs(bias.quantization.scale - scale) > _BIAS_SCALE_TOLERANCE
         if is_off or bias.quantization.zero_point:
             raise InvalidError(f"the bias must have the scale {scale:g} and the zero point 0")
 
 
-def _check_dnnlowp(op: Op, x: Quantization, w: TensorType, bias: TensorType | None) -> None:
+def _check_dnnlowp(op: Op, x: TensorType, w: TensorType, bias: TensorType | None) -> None:
+    given, output = quantization_of(op, x), output_of(op)
     _check_weights(op, w)
     if float_type(op) == "FC":
         stated = Quantization(op.get_float("X_scale", -1), op.get_int("X_zero_point", 0))
-        if stated.scale > 0 and stated != x:
+        if stated.scale > 0 and stated != given:
             raise UnsupportedError(
-                "'X_scale' and 'X_zero_point' must be those of its input, "
-                f"{x.scale:g} and {x.zero_point}, which they would override"
+                "versions of Caffe2 disagree on whether 'X_scale' and 'X_zero_point' override "
+                "those of its input; quantize the input with them, or leave them out"
             )
     is_packed = packed_bias(w.quantization) is not None
-    if output_of(op).is_dequantized:
+    has_integer_bias = is_packed or (bias is not None and bias.quantization)
+    if output.is_dequantized:
         if float_type(op) != "FC":
             raise InvalidError("it does not take 'dequantize_output'")
-        if is_packed or (bias is not None and bias.quantization):
+        if has_integer_bias:
             raise UnsupportedError("dequantize_output=1 needs a float bias")
+    elif output.is_per_batch:
+        # Caffe2 finds the range by running the float operator, which cannot read these.
+        if has_integer_bias or isinstance(w.quantization, Packing):
+            raise InvalidError("with packed weights or a quantized bias, it needs a 'Y_scale'")
+        if takes_range_from_sums(op) and _part_count(op, w.shape) > 1:
+            raise UnsupportedError("with quantize_groupwise=1, DNNLOWP_16 needs a 'Y_scale'")
     if bias is not None and not is_packed:
-        _check_bias(x, w.quantization, bias)
+        # An empty batch has no range, so its scale says nothing about the bias.
+        _check_bias(PER_BATCH if x.size == 0 else given, w.quantization, bias)
+
+
+def takes_range_from_sums(op: Op) -> bool:
+    """Whether a scale for each batch covers the integer sums, and not the float layer's result."""
+    return storage_of(op) != UINT8 and float_type(op) == "Conv" and is_nhwc(op)
 
 
 def _keeps_rows(op: Op, inputs: RowInputs) -> bool:
@@ -213,8 +238,10 @@ def _keeps_rows(op: Op, inputs: RowInputs) -> bool:
     keeps_rows=_keeps_rows,
 )
 def layer(op: Op, x: TensorType, w: TensorType, bias: TensorType | None = None) -> TensorType:
-    check = _check_dnnlowp if is_dnnlowp(op) else _check_mobile
-    check(op, quantization_of(op, x), w, bias)
+    if is_dnnlowp(op):
+        _check_dnnlowp(op, x, w, bias)
+    else:
+        _check_mobile(op, quantization_of(op, x), w, bias)
     parameters = [tensor.like(dtype=FLOAT32) for tensor in (w, bias) if tensor]
     if bias is None and float_type(op) == "FC":
         raise InvalidError("it needs a bias")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from c2conv.errors import InvalidError, UnsupportedError
-from c2conv.netdef.blobs import Array, Quantization
+from c2conv.netdef.blobs import FLOAT32, UINT8, Array, Quantization
 from c2conv.netdef.net import Op
-from c2conv.ops.core import rows
+from c2conv.ops.core import dims, rows
 from c2conv.ops.core.int8_engines import (
     float_twin,
     float_type,
@@ -21,7 +21,9 @@ from c2conv.ops.core.int8_engines import (
 from c2conv.ops.core.quantization import (
     TABLE_INPUTS,
     Output,
+    check_all_quantized_or_none,
     check_dnnlowp_settings,
+    chosen_quantization,
     given_quantization,
     kept_output,
     output_of,
@@ -29,11 +31,12 @@ from c2conv.ops.core.quantization import (
     real_type,
 )
 from c2conv.ops.core.registry import SHAPE_RULES, Inputs
-from c2conv.ops.core.types import Demand, TensorType, check_rank
+from c2conv.ops.core.types import Demand, Tensor, TensorType, check_rank
 from c2conv.ops.math import elementwise
 
 SUMS = ("Add", "AddRelu", "Sum", "SumRelu")
 BATCH_NORMS = ("SpatialBN", "SpatialBNRelu")
+COMMON_TOP = 2**16 - 1
 PROBABILITIES = Quantization(1 / 256, 0)
 _TABLE_OUTPUTS = {
     "Tanh": Quantization(float(np.float32(1 / 127)), 128),
@@ -57,12 +60,40 @@ def broadcasts(op: Op) -> bool:
     return is_dnnlowp(op) and float_type(op) in ("Add", "Mul") and op.get_bool("broadcast")
 
 
+def adds_in_floats(op: Op, terms: Sequence[Tensor]) -> bool:
+    """DNNLOWP adds two tensors of bytes as floats, and all else on a common scale of 16 bits."""
+    if len(terms) != 2 or any(term.dtype != UINT8 for term in terms):
+        return False
+    return not broadcasts(op) or dims.product(terms[0].shape) == dims.product(terms[1].shape)
+
+
+def common_top(op: Op, term: Tensor) -> int:
+    """Return the largest integer of a term on the common scale.
+
+    Caffe2's Sum takes a float term's integers for signed ones, and so clips the upper half.
+    """
+    return COMMON_TOP // 2 if float_type(op) == "Sum" and term.dtype == FLOAT32 else COMMON_TOP
+
+
+def common_quantization(op: Op, terms: Sequence[Quantization]) -> Quantization:
+    """Choose the 16-bit scale that covers all that the terms' integers can stand for."""
+    output = output_of(op)
+    ends = [
+        float(np.float32(term.scale) * np.float32(end - term.zero_point))
+        for term in terms
+        for end in (0, output.top)
+    ]
+    return chosen_quantization(min(ends), max(ends), output.is_symmetric, COMMON_TOP)
+
+
 @int8_shape_rule("Add", "Sum", "SumRelu", demands=shaped_like_result, keeps_rows=rows.row_with_row)
 @int8_shape_rule("AddRelu", "Mul", demands=shaped_like_result)
 def add_or_mul(op: Op, first: TensorType, *others: TensorType) -> TensorType:
     if len(others) != 1 and not (is_dnnlowp(op) and float_type(op) == "Sum"):
         raise InvalidError(f"it takes 2 inputs, not {1 + len(others)}")
     terms = [real_type(op, tensor) for tensor in (first, *others)]
+    if float_type(op) == "Sum":
+        check_all_quantized_or_none(first, *others)
     scale = np.float32(output_of(op).quantization.scale)
     for term in () if is_dnnlowp(op) else (first, *others):
         if not 2**-14 <= np.float32(quantization_of(op, term).scale) / scale < 2**8:

@@ -72,6 +72,9 @@ FAKE_QUANTIZERS = {
     for bits in (4, 2)
 }
 """These round to 4 or 2 bits, and store the result as an 8-bit row."""
+GREEDY = "GREEDY"
+GREEDY_QUANTIZERS = [name for name in QUANTIZERS | FAKE_QUANTIZERS if "8Bit" not in name]
+"""In the engine GREEDY, these clip each row's extremes where that lowers the row's error."""
 DEQUANTIZERS: dict[str, tuple[FusedRow, DType]] = {
     "Fused8BitRowwiseQuantizedToFloat": (FUSED[8], FLOAT32),
     "Fused8BitRowwiseQuantizedToHalfFloat": (FUSED[8], FLOAT16),
@@ -84,6 +87,7 @@ DEQUANTIZERS: dict[str, tuple[FusedRow, DType]] = {
 
 
 @shape_rule(*QUANTIZERS, *FAKE_QUANTIZERS)
+@shape_rule(*GREEDY_QUANTIZERS, engine=GREEDY)
 def quantize(op: Op, x: Tensor) -> TensorType:
     is_fake = op.type in FAKE_QUANTIZERS
     row, dtype = (FAKE_QUANTIZERS if is_fake else QUANTIZERS)[op.type]

@@ -17,7 +17,14 @@ from c2conv.ops.core.int8_engines import (
     twin_results,
 )
 from c2conv.ops.core.layout import is_nhwc
-from c2conv.ops.core.quantization import Output, kept_output, output_of, quantization_of, real_type
+from c2conv.ops.core.quantization import (
+    Output,
+    check_all_quantized_or_none,
+    kept_output,
+    output_of,
+    quantization_of,
+    real_type,
+)
 from c2conv.ops.core.registry import SHAPE_RULES, Inputs
 from c2conv.ops.core.rows import RowInputs
 from c2conv.ops.core.types import Demand, TensorType
@@ -79,5 +86,6 @@ def concat_output(op: Op, first: TensorType | None) -> Output:
 @int8_shape_rule("Concat", demands=_demands)
 def concat(op: Op, first: TensorType, *others: TensorType) -> list[TensorType | None]:
     parts = [real_type(op, tensor) for tensor in (first, *others)]
+    check_all_quantized_or_none(first, *others)
     y, sizes = twin_results(op.decoded(moving_twin), *parts)
     return [concat_output(op, first).type(y.shape), sizes if is_dnnlowp(op) else None]

@@ -17,6 +17,7 @@ from c2conv.runtime.jit.integer_lanes import (
     store,
     widen,
 )
+from c2conv.runtime.jit.parallel import task
 
 _BLOCK = 96  # output pixels processed at a time; a multiple of both tile sizes, 6 and 4
 
@@ -43,13 +44,13 @@ Rounding: TypeAlias = tuple[int, int, int, int] | None
 """A 31-bit fraction, a right shift, the zero point and the smallest byte. None keeps the sums."""
 
 
-@jit
-def _count_pixels(sweep: Sweep, x: Array) -> int:
+@task
+def count_pixels(sweep: Sweep, x: Array) -> int:
     return len(x) * len(sweep[0]) * sweep[4]
 
 
-@jit
-def _locate_block(
+@task
+def locate_block(
     sweep: Sweep, x: Array, y: Array, first: int, sources: Array, targets: Array
 ) -> int:
     """Find the input and output offsets of the pixels from `first` on, and return their count.
@@ -58,7 +59,7 @@ def _locate_block(
     """
     line_sources, source_step, line_targets, target_step, length, _ = sweep
     lines = len(line_sources)
-    count = min(len(sources), _count_pixels(sweep, x) - first)
+    count = min(len(sources), count_pixels(sweep, x) - first)
     line, pixel = divmod(first, length)
     image, line = divmod(line, lines)
     for i in range(count):
@@ -105,12 +106,12 @@ def convolve(x: Array, sweep: Sweep, filters: Filters, rounding: Rounding, y: Ar
     """
     weights, bias, depth, width = filters
     groups, panels, pairs = weights.shape[:3]
-    total, pitch = _count_pixels(sweep, x), 2 * pairs + LANES
+    total, pitch = count_pixels(sweep, x), 2 * pairs + LANES
     block = min(_BLOCK, total // 6 * 6 + 6)
     sources, targets = np.empty(block, np.intp), np.empty(block, np.intp)
     rows, flat = np.empty((block, pitch), np.int16), x.reshape(-1)
     for first in range(0, total, block):
-        count = _locate_block(sweep, x, y, first, sources, targets)
+        count = locate_block(sweep, x, y, first, sources, targets)
         for group in range(groups):
             _unroll_windows(
                 flat, sources[: -(-count // 6) * 6], group * depth, sweep[5], depth, rows
@@ -149,8 +150,8 @@ def convolve_depthwise(
     taps, (panels, pairs) = sweep[5], weights.shape[1:3]
     sources, targets = np.empty(_BLOCK, np.intp), np.empty(_BLOCK, np.intp)
     firsts, seconds = taps[::2].copy(), np.append(taps, taps[-1])[1::2].copy()
-    for first in range(0, _count_pixels(sweep, x), _BLOCK):
-        for row in range(0, _locate_block(sweep, x, y, first, sources, targets), 4):
+    for first in range(0, count_pixels(sweep, x), _BLOCK):
+        for row in range(0, locate_block(sweep, x, y, first, sources, targets), 4):
             x0, x1, x2, x3 = sources[row], sources[row + 1], sources[row + 2], sources[row + 3]
             y0, y1, y2, y3 = targets[row], targets[row + 1], targets[row + 2], targets[row + 3]
             for panel in range(panels):

@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.support.recipes import floats, single
 from tests.support.sparse_recipes import codes, fused, ids
 
@@ -22,12 +24,6 @@ def cases():
                 x = table(dtype)[2:]
                 yield single(f"{name}ToFused{bits}BitFakeRowwiseQuantized", x, **NO_ONNX)
     yield single("FloatToFused8BitRowwiseQuantized", floats(2, 3, 5), **NO_ONNX)
-    yield single(
-        "FloatToFused4BitRowwiseQuantized",
-        floats(2, 8),
-        engine="GREEDY",
-        refused=["native", "auto", "export"],
-    )
     yield single("Fused8BitRowwiseQuantizedToFloat", fused(6, 3, 8).reshape(2, 3, 11))
     special = fused(2, 3, 8)
     yield single("Fused8BitRowwiseQuantizedToFloat", special)
@@ -37,3 +33,8 @@ def cases():
 
     yield single("ByteWeightDequant", codes(8), shape=[2, 3])
     yield single("ByteWeightDequant", codes(8), shape=[8], min=-0.5, max=2.0)
+
+    for name, dtype in ("Float", "float32"), ("Half", "float16"):
+        for form in ("4Bit", "2Bit", "4BitFake", "2BitFake"):
+            x = np.vstack([table(dtype)[[0, 3, 4]], (floats(13, 16) ** 3).astype(dtype)])
+            yield single(f"{name}ToFused{form}RowwiseQuantized", x, engine="GREEDY", **NO_ONNX)

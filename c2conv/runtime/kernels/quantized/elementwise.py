@@ -7,19 +7,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from c2conv.netdef.blobs import UINT8, Array, Blob, Quantization, Quantized
+from c2conv.netdef.blobs import FLOAT32, UINT8, Array, Blob, Quantization, Quantized, stored
 from c2conv.netdef.net import Op
 from c2conv.ops.core.int8_engines import float_twin, float_type, int8, is_dnnlowp
-from c2conv.ops.core.quantization import output_of
+from c2conv.ops.core.quantization import input_rounding, output_of
 from c2conv.ops.core.types import TensorType
 from c2conv.ops.quantized import elementwise
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.int8 import (
     checked,
+    fitted_output,
     flat,
+    quantization_for,
+    quantized_input,
+    rescaled,
     rounded_as_dnnlowp,
     run_twin,
     saturated,
+    steps_of,
     to_floats,
 )
 from c2conv.runtime.kernels.math.elementwise import aligned
@@ -30,15 +35,45 @@ _LARGEST_EXPONENTIAL = 2**23 - 1
 
 
 @int8(kernel, *elementwise.SUMS, "Mul")
-def add_or_mul(ctx: Context, op: Op, first: Quantized, *others: Quantized) -> Blob:
+def add_or_mul(ctx: Context, op: Op, first: Blob, *others: Blob) -> Blob:
     checked(op, first, *others)
     if not is_dnnlowp(op):
         return _fixed_point_sum(ctx, op, first, others[0])
-    total, fold = to_floats(ctx, first), np.multiply if float_type(op) == "Mul" else np.add
-    for other in others:
-        term = to_floats(ctx, other)
+    terms = (first, *others)
+    if float_type(op) == "Mul":
+        a, b = (quantized_input(ctx, op, term) for term in terms)
+        steps = _folded(op, np.multiply, steps_of(ctx, a), steps_of(ctx, b))
+        scale = a.quantization.scale * b.quantization.scale
+    elif elementwise.adds_in_floats(op, [stored(term) for term in terms]):
+        total = _folded(op, np.add, *(to_floats(ctx, term) for term in terms))
+        return rounded_as_dnnlowp(ctx, output_of(op), total)
+    else:
+        common = elementwise.common_quantization(op, [_range_of(op, term) for term in terms])
+        steps = _folded(op, np.add, *(_common_steps(ctx, op, term, common) for term in terms))
+        scale = common.scale
+    output = fitted_output(ctx, op, *terms)
+    return saturated(ctx, output, rescaled(steps, scale, output.quantization))
+
+
+def _folded(op: Op, fold: np.ufunc, total: Array, *others: Array) -> Array:
+    for term in others:
         fold(total, aligned(op, total, term)[1] if elementwise.broadcasts(op) else term, out=total)
-    return rounded_as_dnnlowp(ctx, output_of(op), total)
+    return total
+
+
+def _range_of(op: Op, x: Array | Quantized) -> Quantization:
+    return x.quantization if isinstance(x, Quantized) else quantization_for(input_rounding(op), x)
+
+
+def _common_steps(ctx: Context, op: Op, x: Array | Quantized, common: Quantization) -> Array:
+    """Round a term of a sum to the common scale, and return it as multiples of that scale."""
+    if isinstance(x, Quantized):
+        levels = rescaled(steps_of(ctx, x), x.quantization.scale, common)
+    else:
+        levels = np.multiply(x, 1 / np.float32(common.scale), out=ctx.scratch(x.shape, FLOAT32))
+        np.rint(np.add(levels, common.zero_point, out=levels), out=levels)
+    levels.clip(0, elementwise.common_top(op, stored(x)), out=levels)
+    return np.subtract(levels, common.zero_point, out=levels)
 
 
 def _fixed_point_sum(ctx: Context, op: Op, a: Quantized, b: Quantized) -> Blob:
@@ -65,7 +100,7 @@ def fixed_point_factors(a: Quantization, b: Quantization, scale: float) -> tuple
 def relu(ctx: Context, op: Op, x: Quantized) -> Blob:
     y = checked(op, x)
     return y.holding(
-        np.maximum(x.values, x.quantization.zero_point, out=ctx.output(y.shape, UINT8))
+        np.maximum(x.values, x.quantization.zero_point, out=ctx.output(y.shape, y.dtype))
     )
 
 
@@ -115,8 +150,11 @@ def softmax(ctx: Context, op: Op, x: Quantized) -> Blob:
 
 @int8(kernel, *elementwise.BATCH_NORMS, limits="is_test=1")
 def batch_norm(
-    ctx: Context, op: Op, x: Quantized, scale: Array, bias: Array, mean: Array, var: Array
+    ctx: Context, op: Op, x: Blob, scale: Array, bias: Array, mean: Array, var: Array
 ) -> Blob:
     checked(op, x, scale, bias, mean, var)
-    y = run_twin(ctx, op.decoded(float_twin), to_floats(ctx, x), scale, bias, mean, var)[0]
-    return rounded_as_dnnlowp(ctx, output_of(op), y)
+    output, rounded = output_of(op), quantized_input(ctx, op, x)
+    if rounded is not x:  # the range is that of the result for the input as it came
+        output = fitted_output(ctx, op, x, scale, bias, mean, var)
+    y = run_twin(ctx, op.decoded(float_twin), to_floats(ctx, rounded), scale, bias, mean, var)[0]
+    return rounded_as_dnnlowp(ctx, output, y)

@@ -17,27 +17,35 @@ from c2conv.ops.detection import roi
 from c2conv.ops.nn.pool import pool_window
 from c2conv.ops.quantized import pool
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.core.int8 import centred, checked, rounded_away, saturated
+from c2conv.runtime.kernels.core.int8 import (
+    checked,
+    fitted_output,
+    quantized_input,
+    rounded_away,
+    saturated,
+    steps_of,
+)
 from c2conv.runtime.kernels.nn.pool import covered, fold_windows
 from c2conv.runtime.registry import kernel
 
 
 @int8(kernel, *pool.MAX_POOLS)
-def max_pool(ctx: Context, op: Op, x: Quantized) -> Blob:
-    result = checked(op, x)
-    y = ctx.output(result.shape, UINT8)
+def max_pool(ctx: Context, op: Op, x: Blob) -> Blob:
+    result, x = checked(op, x), quantized_input(ctx, op, x)
+    y = ctx.output(result.shape, result.dtype)
     fold_windows(ctx, op, x.values, np.maximum, 0, y)
     if has_fused_relu(op):
         np.maximum(y, x.quantization.zero_point, out=y)
-    return result.holding(y)
+    return Quantized(y, x.quantization)
 
 
 @int8(kernel, *pool.AVERAGE_POOLS)
-def average_pool(ctx: Context, op: Op, x: Quantized) -> Blob:
+def average_pool(ctx: Context, op: Op, x: Blob) -> Blob:
     sums = ctx.scratch(checked(op, x).shape, FLOAT64)
-    fold_windows(ctx, op, centred(x, ctx.scratch(x.values.shape, FLOAT32)), np.add, 0, sums)
+    output, x = fitted_output(ctx, op, x), quantized_input(ctx, op, x)
+    fold_windows(ctx, op, steps_of(ctx, x), np.add, 0, sums)
     spatial = split_image(x.values.shape, is_nhwc(op))[2]
-    window, output = pool_window(op, len(spatial)), output_of(op)
+    window = pool_window(op, len(spatial))
     given, wanted = np.float32(x.quantization.scale), np.float32(output.quantization.scale)
     counts = np.array(math.prod(window.kernel if window else spatial), FLOAT32)
     if pool.counts_pads(op):

@@ -7,14 +7,17 @@ import numpy as np
 from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import FLOAT16, FLOAT32, FLOAT64, UINT8, Array
 from c2conv.netdef.net import Op
+from c2conv.netdef.registry import engine_of
 from c2conv.ops.quantized import rowwise
 from c2conv.ops.quantized.rowwise import DEQUANTIZERS, FAKE_QUANTIZERS, FUSED, QUANTIZERS, FusedRow
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.core.arrays import as_matrix
+from c2conv.runtime.kernels.core.arrays import as_matrix, loop_input
 from c2conv.runtime.kernels.sparse.sparse_lengths import sum_bags
 from c2conv.runtime.registry import kernel
+from c2conv.runtime.threads.budget import team
 
 _BLOCK_ELEMENTS = 1 << 16  # temporaries stay in the cache, however large the table
+_LEAST_GREEDY_WORK = 1024  # elements that are worth a thread
 
 
 def _blocks(rows: int, width: int) -> list[slice]:
@@ -22,10 +25,16 @@ def _blocks(rows: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
-def _encode(x: Array, bits: int) -> tuple[Array, Array]:
+def _encode(x: Array, bits: int, is_greedy: bool) -> tuple[Array, Array]:
     """Quantize a matrix. Return its codes, one in each byte, and each row's scale and bias."""
     x, top = x.astype(FLOAT32, copy=False), np.float32((1 << bits) - 1)
     low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
+    if is_greedy:
+        from c2conv.runtime.jit.greedy_ranges import narrow_ranges
+
+        ends = np.stack([low[:, 0], high[:, 0]])
+        narrow_ranges(loop_input(x), bits, ends, team(x.size // _LEAST_GREEDY_WORK))
+        low, high = ends[..., None]
     if bits == 8:
         scale, inverse = (high - low) / top, top / (high - low + np.float32(1e-8))
     else:
@@ -36,10 +45,12 @@ def _encode(x: Array, bits: int) -> tuple[Array, Array]:
     return np.rint((x - low) * inverse).clip(0, top).astype(UINT8), np.hstack([scale, low])
 
 
-def quantize_rows(x: Array, fused: Array, bits: int, row: FusedRow) -> None:
+def quantize_rows(
+    x: Array, fused: Array, bits: int, row: FusedRow, is_greedy: bool = False
+) -> None:
     """Round a matrix to `bits` bits, and fill `fused` with it, in the format `row`."""
     for block in _blocks(*x.shape):
-        codes, scales = _encode(x[block], bits)
+        codes, scales = _encode(x[block], bits, is_greedy)
         packed = fused[block, : -row.tail]
         packed[...] = codes[:, :: row.per_byte]
         for i in range(1, row.per_byte):
@@ -65,13 +76,15 @@ def _last_axis_as_rows(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
-@kernel(*QUANTIZERS, *FAKE_QUANTIZERS, limits="not the engine GREEDY")
+@kernel(*QUANTIZERS, *FAKE_QUANTIZERS)
+@kernel(*rowwise.GREEDY_QUANTIZERS, engine=rowwise.GREEDY)
 def quantize(ctx: Context, op: Op, x: Array) -> Array:
     fused = ctx.output(rowwise.quantize(op, x).shape, UINT8)
     _refuse_nan(x)
     row = (QUANTIZERS.get(op.type) or FAKE_QUANTIZERS[op.type])[0]
     stored_as = FUSED[8] if op.type in FAKE_QUANTIZERS else row
-    quantize_rows(_last_axis_as_rows(x), _last_axis_as_rows(fused), row.bits, stored_as)
+    is_greedy = engine_of(op) == rowwise.GREEDY
+    quantize_rows(_last_axis_as_rows(x), _last_axis_as_rows(fused), row.bits, stored_as, is_greedy)
     return fused
 
 

@@ -8,7 +8,15 @@ from c2conv.ops.core.int8_engines import int8, is_dnnlowp
 from c2conv.ops.core.quantization import output_of
 from c2conv.ops.quantized import tensor
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.core.int8 import checked, rounded_as_dnnlowp, run_twin, to_floats
+from c2conv.runtime.kernels.core.int8 import (
+    checked,
+    fitted_output,
+    rescaled,
+    rounded_as_dnnlowp,
+    run_twin,
+    saturated,
+    steps_of,
+)
 from c2conv.runtime.registry import kernel
 
 
@@ -20,10 +28,15 @@ def move(ctx: Context, op: Op, x: Quantized, *settings: Array) -> list[Blob]:
 
 
 @int8(kernel, "Concat", aliases=True)
-def concat(ctx: Context, op: Op, first: Quantized, *others: Quantized) -> list[Blob]:
-    result, twin = checked(op, first, *others), op.decoded(tensor.moving_twin)
+def concat(ctx: Context, op: Op, first: Blob, *others: Blob) -> list[Blob]:
+    parts, twin = (first, *others), op.decoded(tensor.moving_twin)
+    result = checked(op, *parts)
     if not is_dnnlowp(op):
-        y = run_twin(ctx, twin, *(part.values for part in (first, *others)))[0]
-        return [result.holding(y), None]
-    y, *sizes = run_twin(ctx, twin, *(to_floats(ctx, part) for part in (first, *others)))
-    return [rounded_as_dnnlowp(ctx, output_of(op), y), *sizes]
+        return [result.holding(run_twin(ctx, twin, *(part.values for part in parts))[0]), None]
+    if not isinstance(first, Quantized):
+        y, *sizes = run_twin(ctx, twin, *parts)
+        return [rounded_as_dnnlowp(ctx, output_of(op), y), *sizes]
+    output = fitted_output(ctx, op, *parts, twin=twin)
+    levels = [rescaled(steps_of(ctx, x), x.quantization.scale, output.quantization) for x in parts]
+    y, *sizes = run_twin(ctx, twin, *levels)
+    return [saturated(ctx, output, y), *sizes]

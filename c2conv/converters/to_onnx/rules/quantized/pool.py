@@ -9,12 +9,20 @@ import numpy as np
 from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.registry import export_rule
 from c2conv.converters.to_onnx.rules.nn.pool import pooled
-from c2conv.converters.to_onnx.rules.quantized.quantize import quantization, real, rounded
+from c2conv.converters.to_onnx.rules.quantized.quantize import (
+    export_twin,
+    grid_of,
+    quantization,
+    quantized,
+    quantized_input,
+    real,
+    rounded,
+)
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import FLOAT32, INT64
 from c2conv.netdef.net import Op
-from c2conv.ops.core.int8_engines import int8
+from c2conv.ops.core.int8_engines import float_twin, int8
 from c2conv.ops.core.quantization import kept_output, output_of
 from c2conv.ops.detection import roi
 from c2conv.ops.quantized import pool
@@ -22,13 +30,18 @@ from c2conv.ops.quantized import pool
 
 @int8(export_rule, *pool.MAX_POOLS)
 def max_pool(g: Builder, op: Op, x: Value) -> Value:
-    return rounded(g, pooled(g, op, "MaxPool", real(g, x)), kept_output(op, quantization(x)))
+    x = quantized_input(g, op, x)
+    y = pooled(g, op, "MaxPool", real(g, x))
+    return quantized(g, y, grid_of(x), kept_output(op, quantization(x)))
 
 
 @int8(export_rule, *pool.AVERAGE_POOLS)
 def average_pool(g: Builder, op: Op, x: Value) -> Value:
-    y = pooled(g, op, "AveragePool", real(g, x), pool.counts_pads(op))
-    return rounded(g, y, output_of(op))
+    output, unrounded = output_of(op), None
+    if output.is_per_batch:
+        (unrounded,) = export_twin(g, op.decoded(float_twin), real(g, x))
+    y = pooled(g, op, "AveragePool", real(g, quantized_input(g, op, x)), pool.counts_pads(op))
+    return rounded(g, y, output, unrounded)
 
 
 class _Samples:

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from c2conv.converters.to_onnx.builder import Builder
 from c2conv.converters.to_onnx.registry import export_rule
-from c2conv.converters.to_onnx.rules.quantized.quantize import export_twin, real, rounded
+from c2conv.converters.to_onnx.rules.quantized.quantize import (
+    export_twin,
+    real,
+    rounded,
+    with_scale_of,
+)
 from c2conv.converters.to_onnx.values import Value
 from c2conv.netdef.net import Op
 from c2conv.ops.core.int8_engines import int8, is_dnnlowp
@@ -14,7 +19,8 @@ from c2conv.ops.quantized import tensor
 
 @int8(export_rule, *tensor.MOVES)
 def move(g: Builder, op: Op, x: Value, *settings: Value) -> tuple[Value, ...]:
-    return export_twin(g, op.decoded(tensor.moving_twin), x, *settings)
+    y, *others = export_twin(g, op.decoded(tensor.moving_twin), x, *settings)
+    return with_scale_of(x, y), *others
 
 
 @int8(export_rule, "Concat")
