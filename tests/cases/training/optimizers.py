@@ -63,7 +63,7 @@ def cases():
     state = w(), w(), h(), seen, rows, g(), lr, step
     yield native("SmartDecaySparseAdam", *state, outputs=[*three, "x3"])
     for halflife in (-1, 2):
-        state = seen * 2, counts, rows, step
+        state = seen[:, None] * 2, counts, rows, step
         yield native("RowWiseCounter", *state, outputs=two, counter_halflife=halflife)
     yield from fused(lr)
     for time, nesterov in ((1, 0), (2, 1), (7, 0)):

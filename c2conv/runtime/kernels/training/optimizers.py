@@ -210,8 +210,9 @@ def count_rows(
         now = np.maximum(last_seen, time)
         return [now, 1 + counts * 0.5 ** ((now - last_seen) / halflife)]
 
-    unused = np.empty((indices.size, *counts.shape[1:]))
-    return _sparse(ctx, rule, [last_seen, counts], indices, unused)
+    tables = last_seen, counts
+    flat = _sparse(ctx, rule, [table.reshape(-1) for table in tables], indices, indices)
+    return [result.reshape(table.shape) for result, table in zip(flat, tables)]
 
 
 def _betas(op: Op) -> tuple[float, float]:
