@@ -119,6 +119,9 @@ def _convolution(op_type: str, rank: int | None) -> Layer:
         inputs = [blob_in, *_weights(model, blob_out, shape, dim_out, kwargs)]
         if transform_inputs:
             transform_inputs(model, blob_out, inputs)
+        uses_cudnn = bool(kwargs.get("use_cudnn"))
+        if op_type == "Conv" and kwargs.get("engine") == ("" if uses_cudnn else "CUDNN"):
+            raise ValueError(f"use_cudnn={uses_cudnn} contradicts engine={kwargs['engine']!r}")
         search = kwargs.pop("cudnn_exhaustive_search", False)
         if kwargs.get("use_cudnn"):
             kwargs["exhaustive_search"] = search

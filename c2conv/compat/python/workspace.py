@@ -72,6 +72,11 @@ def __getattr__(name: str) -> object:
 NumCudaDevices = NumGpuDevices = gpu_count
 
 
+def GetCuDNNVersion() -> int:
+    """Return 0, as a Caffe2 without cuDNN does. The engine CUDNN changes nothing here."""
+    return 0
+
+
 def GlobalInit(args: Sequence[str]) -> None:
     """Caffe2's flags set its logging and its allocators, and change no result."""
 

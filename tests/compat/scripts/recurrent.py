@@ -96,6 +96,7 @@ for drops in (False, True):
     basic = {"activation": "relu" if drops else "tanh", "drop_states": drops, "forward_only": True}
     out[f"basic {drops}"] = observed(layer(rnn_cell.BasicRNN, states[:1], **basic), trains=False)
     out[f"gru {drops}"] = observed(layer(gru_cell.GRU, states[:1], linear_before_reset=drops))
+out["empty scope"] = observed(layer(rnn_cell.LSTM, states[:2], scope=""))
 out["unscoped"] = observed(layer(rnn_cell.MILSTM, sizes=[3, 2], scope=None))
 out["layered"] = observed(
     layer(rnn_cell.layered_LSTM, states[:2], [SIZE, SIZE], forward_only=True), False
