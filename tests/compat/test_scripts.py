@@ -37,6 +37,12 @@ def test_a_script_gets_its_arguments_and_its_neighbours_and_its_exit_code(tmp_pa
     assert done.stderr.startswith("error: there is no script")
 
 
+def test_a_script_finds_the_names_that_numpy_had(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import numpy as np; print(np.asscalar(np.ones(1, np.int) * 2))")
+    assert python("-m", "c2conv.compat", script).stdout == "2\n"
+
+
 IMPORTS = """
 import importlib.util
 import c2conv.compat

@@ -111,6 +111,7 @@ def examples():
     yield e("MatMul", x(2, 2, 3), x(3, 2), axis_a=2)
     yield e("ElementwiseLinear", x(2, 3), x(3), x(3))
     yield e("AffineChannel", x(2, 3, 2, 1), x(3), x(3))
+    yield e("AffineNd", x(2, 3, 2, 1, 2), x(3), x(3))
     yield e("AffineChannel", x(2, 3, 2, 1), x(3), x(3), is_learnable=1)
     yield e("RowMul", x(2, 3), x(2))
     yield e("Conv", x(2, 2, 4, 3), x(2, 1, 2, 2), x(2), kernel=2, pad=1, stride=2, group=2)

@@ -229,6 +229,12 @@ def _affine_channel(g: GradientBuilder) -> None:
     g.emit_signature("g0 x0 x1 > x0 x1 x2" if g.op.get_bool("is_learnable") else "g0 x1 > x0")
 
 
+@_rule("AffineNd")
+def _affine_nd(g: GradientBuilder) -> None:
+    """In video-nonlocal-net, which defines this operator, the scale and the bias do not train."""
+    g.emit_signature("g0 x1 > x0", "AffineChannelGradient")
+
+
 @_rule("MatMul", "BatchMatMul")
 def _product(g: GradientBuilder) -> None:
     op, dy = g.op, g.dy()
