@@ -184,3 +184,14 @@ def test_fp16_sgd_decays_and_keeps_momentum(initializer, dtype):
     # The steps are 0.5, 0.25 + 0.375 and 0.3125 + 0.21875.
     expected = np.array([-0.65625] * 2, dtype)
     np.testing.assert_array_equal(workspace.FetchBlob("w"), expected, strict=True)
+
+
+def test_a_sparse_update_never_truncates_its_state_to_integers():
+    feeds = {"w": np.ones((2, 1), "float32"), "h": np.zeros((2, 1), int), "i": np.array([1])}
+    for name, value in (feeds | {"g": np.float32([[0.5]]), "lr": np.float32([1])}).items():
+        workspace.FeedBlob(name, value)
+    momentum = core.CreateOperator("SparseMomentumSGDUpdate", ["g", "h", "lr", "w", "i"], list("ghw"))
+    with pytest.raises(RuntimeError, match="updates is int64"):
+        workspace.RunOperatorOnce(momentum)
+    workspace.RunOperatorOnce(core.CreateOperator("SparseAdagrad", [*"whig", "lr"], ["w", "h"]))
+    assert workspace.FetchBlob("h").tolist() == [[0], [0.25]]

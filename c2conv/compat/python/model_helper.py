@@ -66,6 +66,10 @@ class ModelHelper:
     def InitProto(self) -> NetDef:
         return self.param_init_net.Proto()
 
+    def CreateDB(self, blob_out: Any, db: str, db_type: str, **kwargs: Any) -> Any:
+        """Open a database in the init net, and return its reader."""
+        return self.param_init_net.CreateDB([], blob_out, db=db, db_type=db_type, **kwargs)
+
     def TensorProtosDBInput(
         self, unused_blob_in: Any, blob_out: Any, batch_size: int, db: str, db_type: str
     ) -> Any:

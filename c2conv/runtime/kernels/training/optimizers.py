@@ -61,6 +61,8 @@ def _sparse(
         rows = indices[items]
         results = rule(*(table[rows] for table in tables), *(a[items] for a in (grad, *more)))
         for table, result in zip(tables, results):
+            if table.dtype.kind != "f" and result.dtype.kind == "f":
+                raise InvalidError(f"a blob that it updates is {table.dtype}. Feed it as floats")
             table[rows] = result
         if len(results) > len(tables):
             extra[items] = results[len(tables)]
@@ -152,6 +154,8 @@ def sparse_adagrad(
 ) -> list[Array]:
     """The last result holds each listed row as it was just before its update."""
     halflife, weight_decay = op.get_int("counter_halflife", -1), op.get_float("weight_decay", 0)
+    if history.dtype.kind != "f":  # DLRM feeds integer zeros, which Caffe2 turns into floats
+        history = history.astype(np.float32)
 
     def rule(rows: Array, history: Array, grad: Array, counts: Array | None = None) -> list[Array]:
         if counts is not None:  # rows that are seldom updated decay by more
