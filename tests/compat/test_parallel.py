@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from c2conv.compat.python import (
+    brew,
     core,
     experiment_util,
     model_helper,
@@ -190,8 +191,41 @@ def test_a_sparse_update_never_truncates_its_state_to_integers():
     feeds = {"w": np.ones((2, 1), "float32"), "h": np.zeros((2, 1), int), "i": np.array([1])}
     for name, value in (feeds | {"g": np.float32([[0.5]]), "lr": np.float32([1])}).items():
         workspace.FeedBlob(name, value)
-    momentum = core.CreateOperator("SparseMomentumSGDUpdate", ["g", "h", "lr", "w", "i"], list("ghw"))
+    momentum = core.CreateOperator(
+        "SparseMomentumSGDUpdate", ["g", "h", "lr", "w", "i"], list("ghw")
+    )
     with pytest.raises(RuntimeError, match="updates is int64"):
         workspace.RunOperatorOnce(momentum)
     workspace.RunOperatorOnce(core.CreateOperator("SparseAdagrad", [*"whig", "lr"], ["w", "h"]))
     assert workspace.FetchBlob("h").tolist() == [[0], [0.25]]
+
+
+def test_a_float16_model_trains_like_its_float32_form():
+    def updates(dtype, initializer):
+        def forward(model, scale):
+            with brew.arg_scope(
+                [brew.conv, brew.fc], WeightInitializer=initializer, BiasInitializer=initializer
+            ):
+                x = brew.conv(model, "data", "conv", 2, 3, 3, no_bias=True)
+                x = brew.tanh(model, brew.spatial_bn(model, x, "bn", 3, is_test=0), "tanh")
+                y = brew.fc(model, brew.average_pool(model, x, "pool", kernel=2), "y", 3, 2)
+            y = model.HalfToFloat(y, "wide") if dtype == "float16" else y
+            return [model.AveragedLoss(model.Sqr(y, "squares"), "loss")]
+
+        def optimize(model):
+            optimizer.add_weight_decay(model, 0.1)
+            return optimizer.build_multi_precision_sgd(model, 0.1, momentum=0.9)
+
+        model = model_helper.ModelHelper()
+        options = {"optimizer_builder_fun": optimize, "combine_spatial_bn": True}
+        dpm.Parallelize_CPU(model, str, forward, devices=[0, 1], **options)
+        model.param_init_net.set_rand_seed(1, sequence_seed=False)
+        for device, data in enumerate(np.random.default_rng(0).normal(size=(2, 4, 2, 4, 4))):
+            workspace.FeedBlob(f"cpu_{device}/data", data.astype(dtype))
+        dpm.RunInitNet(model)
+        dpm.RunNet(model, 3)
+        assert [workspace.FetchBlob(f"cpu_1/{n}").dtype for n in ("y_w", "bn_s")] == [dtype, "f4"]
+        return np.concatenate([x.ravel() for x in workspace.FetchBlobs(model.GetAllParams())])
+
+    half = updates("float16", initializers.PseudoFP16Initializer)
+    np.testing.assert_allclose(half, updates("float32", initializers.Initializer), 2e-3, 1e-3)

@@ -17,6 +17,7 @@ from c2conv.ops.nn import conv
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core import windows
 from c2conv.runtime.kernels.core.convolution import convolve, input_gradient
+from c2conv.runtime.kernels.core.float16 import in_float32
 from c2conv.runtime.kernels.core.windows import channels_first, patches
 from c2conv.runtime.registry import kernel
 
@@ -24,6 +25,7 @@ _MOST_FREE_GROWTH = 256  # Im2Col may grow its input as a 16 x 16 kernel does, w
 
 
 @kernel(*conv.CONVOLUTIONS)
+@in_float32
 def convolution(ctx: Context, op: Op, x: Array, w: Array, bias: Array | None = None) -> Array:
     y = ctx.output(conv.conv_shape(op, x, w, bias), x.dtype)
     if y.size and w.size:

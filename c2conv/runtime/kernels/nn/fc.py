@@ -11,11 +11,13 @@ from c2conv.ops.nn.activations import FLOAT16_MAX
 from c2conv.ops.nn.fc import chain, elementwise_axis, fc_shape
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.arrays import as_matrix
+from c2conv.runtime.kernels.core.float16 import in_float32
 from c2conv.runtime.kernels.math.matmul import operand
 from c2conv.runtime.registry import kernel
 
 
 @kernel("FC", "FCTransposed", "FbFCPacked")
+@in_float32
 def fc(ctx: Context, op: Op, x: Array, w: Array, bias: Array) -> Array:
     y = ctx.output(fc_shape(op, x, w, bias), x.dtype)
     weights = operand(op, "axis_w", w, op.type != "FCTransposed")

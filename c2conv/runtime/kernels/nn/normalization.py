@@ -12,6 +12,7 @@ from c2conv.ops.core.layout import channel_axis, is_nhwc
 from c2conv.ops.nn import normalization
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.arrays import as_matrix
+from c2conv.runtime.kernels.core.float16 import in_float32
 from c2conv.runtime.kernels.core.windows import channels_first
 from c2conv.runtime.registry import kernel
 from c2conv.runtime.threads.budget import team
@@ -46,6 +47,7 @@ def _affine(ctx: Context, x: Array, factor: Array, offset: Array) -> Array:
 
 
 @kernel("SpatialBN")
+@in_float32
 def batch_norm(
     ctx: Context,
     op: Op,

@@ -18,6 +18,7 @@ from c2conv.ops.nn.fc import elementwise_axis
 from c2conv.ops.training.gradients import forward_of, gradient_types, weight_results
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.convolution import convolve, input_gradient, weight_gradient
+from c2conv.runtime.kernels.core.float16 import in_float32
 from c2conv.runtime.kernels.core.windows import channels_first, patches
 from c2conv.runtime.kernels.math.matmul import operand
 from c2conv.runtime.kernels.nn.pool import covered
@@ -55,6 +56,7 @@ def _chosen(op: Op, **gradients: Array) -> list[Array]:
 
 
 @kernel(*gradient_types(*conv.CONVOLUTIONS))
+@in_float32
 def convolution(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> list[Array]:
     if conv.applies_relu(op):
         raise UnsupportedError(
@@ -140,6 +142,7 @@ def pooling(ctx: Context, op: Op, x: Array, y: Array, dy: Array) -> Array:
 
 
 @kernel("FCGradient", "FCTransposedGradient")
+@in_float32
 def fc(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> list[Array]:
     is_transposed = forward_of(op).type == "FCTransposed"
     rows, weights = operand(op, "axis", x), operand(op, "axis_w", w, is_transposed)

@@ -14,6 +14,7 @@ from c2conv.ops.nn.softmax import softmax_axis
 from c2conv.ops.training.gradients import forward_of
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.arrays import as_matrix
+from c2conv.runtime.kernels.core.float16 import in_float32, widened
 from c2conv.runtime.kernels.core.windows import channels_first
 from c2conv.runtime.kernels.nn.normalization import as_planes, moments, team_for
 from c2conv.runtime.kernels.training.gradients.elementwise import summed_like
@@ -35,6 +36,7 @@ def _count(op: Op, x: Array) -> int:
 
 
 @kernel("SpatialBNGradient")
+@in_float32
 def batch_norm(
     ctx: Context,
     op: Op,
@@ -174,7 +176,7 @@ def normalize(ctx: Context, op: Op, x: Array, dy: Array) -> Array:
 
 @kernel("ChannelStats", "BatchMoments")
 def channel_statistics(ctx: Context, op: Op, x: Array) -> list[Array]:
-    count = _count(op, x) if op.type == "BatchMoments" else 1
+    count, x = (_count(op, x), x) if op.type == "BatchMoments" else (1, widened(x))
     return [_channel_sums(op, x) / count, _channel_sums(op, x * x) / count]
 
 
