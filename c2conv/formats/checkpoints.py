@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from c2conv.errors import FileError, listed
+from c2conv.errors import FileError, listed, warn
 from c2conv.formats.archives import read_npz, read_safetensors
 from c2conv.formats.databases import DATABASES, read_database
 from c2conv.formats.files import label_of
@@ -103,9 +103,15 @@ def _predictor(record: Blob, label: str) -> Predictor:
             "Save one predictor in a file of its own"
         )
     net, inputs = nets[_PREDICT_NET], tuple(names.get("INPUTS_BLOB_TYPE", ()))
+    outputs, ops = tuple(names.get("OUTPUTS_BLOB_TYPE", ())), Net.from_proto(net).ops
+    known = {n for op in ops for o in (op, *op.nested_ops()) for n in (*o.inputs, *o.outputs)}
+    if outputs and ops and known.isdisjoint(outputs):
+        # Caffe2's own resnet50_trainer.py lists "[]_gpu/softmax", by a slip in a format string.
+        warn(f"{label} lists the outputs {listed(outputs)}, which its net lacks. They are ignored")
+        inputs, outputs = tuple(name for name in inputs if name in known), ()
     try:
         net.external_input[:] = list(dict.fromkeys([*inputs, *net.external_input]))
-        net.external_output[:] = list(names.get("OUTPUTS_BLOB_TYPE") or net.external_output)
+        net.external_output[:] = list(outputs or net.external_output)
     except ValueError:  # protobuf reads a name that is not UTF-8, but does not take it back
         raise FileError(f"a name in the predictor of {label} is damaged. Save it again") from None
     setup = [op for key in _INIT_NETS for op in nets.get(key, NetDef()).op if op.type != "Load"]

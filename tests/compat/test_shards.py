@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -61,6 +62,20 @@ def test_two_shards_on_halves_of_each_batch_end_with_the_weights_of_one_process(
             for copy in found[name]:
                 np.testing.assert_allclose(copy, expected, 1e-4, 1e-6, err_msg=f"{kind} {name}")
     assert [path.name for path in tmp_path.rglob("*")] == ["store"]
+
+
+def test_shards_meet_through_mpi(tmp_path, monkeypatch):
+    for name in ("FI_TCP_IFACE", "FI_SOCKETS_IFACE", "UCX_NET_DEVICES"):
+        monkeypatch.setenv(name, "lo")
+    files = {file.name: file.locate() for file in metadata.files("mpich")}
+    monkeypatch.setenv("MPI4PY_LIBMPI", str(files["libmpi.so.12"]))
+    where = ["-n", "2", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
+    shard = [sys.executable, "-m", parallel.__name__, "under_mpi", "0", "2", tmp_path]
+    subprocess.run([files["mpiexec"], *where, *shard], check=True, timeout=200)
+    first, second = (json.loads((tmp_path / rank).read_text()) for rank in "01")
+    assert first == second
+    for name, expected in parallel.train(parallel.build([0])).items():
+        np.testing.assert_allclose(first[name], expected, 1e-4, 1e-6, err_msg=name)
 
 
 def test_a_shard_that_is_killed_ends_the_others_with_an_error(tmp_path):

@@ -6,8 +6,9 @@ import pytest
 
 import c2conv
 from c2conv.errors import ModelError
-from c2conv.formats.minidb import read_minidb
+from c2conv.formats.minidb import read_minidb, write_minidb
 from c2conv.netdef.build import make_net, make_op
+from c2conv.netdef.schema import MetaNetDef
 from tests.support.checkpoints import CHECKPOINTS, PIXELS, PROB, assert_close
 from tests.support.paths import on_plain_onnxruntime
 
@@ -49,6 +50,18 @@ def test_a_predictor_that_holds_its_training_net_starts_at_its_listed_input():
         model = c2conv.caffe2_to_onnx(CHECKPOINTS / "replicas.mdl")
     assert [value.name for value in (*model.graph.input, *model.graph.output)] == ["data", "prob"]
     assert_close(on_plain_onnxruntime(model, {"data": DATA})[0], PROB["replicated"])
+
+
+def test_a_predictor_that_lists_blobs_which_its_net_lacks_still_loads(tmp_path):
+    blobs = dict(read_minidb(CHECKPOINTS / "replicas.mdl"))
+    meta = MetaNetDef.FromString(blobs["!!META_NET_DEF"])
+    for entry in meta.blobs:
+        if entry.key in ("INPUTS_BLOB_TYPE", "OUTPUTS_BLOB_TYPE"):
+            entry.value[:] = [name.replace("cpu_0", "[]_cpu") for name in entry.value]
+    write_minidb(tmp_path / "m.mdl", blobs | {"!!META_NET_DEF": meta.SerializeToString()})
+    with pytest.warns(c2conv.ModelWarning, match="which its net lacks"):
+        model = c2conv.prepare(tmp_path / "m.mdl", value_info=DECLARED, backend="native")
+    assert_close(model.run({"pixels": PIXELS})["prob"], PROB["replicated"])
 
 
 @pytest.mark.parametrize(("name", "scope"), [("single", ""), ("replicated", "cpu_0/")])

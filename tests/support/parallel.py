@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -141,6 +142,13 @@ def training(rank, size, store):
     dpm.FinalizeAfterCheckpoint(model)
     dpm.Synchronize(model)
     return found | {"loaded": workspace.FetchBlob(f"cpu_{2 * rank + 1}/y_b").tolist()}
+
+
+def under_mpi(rank, size, store):
+    rank = int(os.environ["PMI_RANK"])
+    rendezvous = {"mpi_rendezvous": True, "shard_id": rank, "num_shards": size, "interface": "lo"}
+    weights = train(build([0], seed=rank, rendezvous=rendezvous), rank, size)
+    Path(store, str(rank)).write_text(json.dumps(weights))
 
 
 def dying(rank, size, store):
