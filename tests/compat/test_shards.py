@@ -123,6 +123,16 @@ def test_a_rendezvous_that_fails_says_why_and_leaves_no_key(tmp_path, arguments,
     assert list(tmp_path.iterdir()) == []
 
 
+def test_without_an_interface_a_shard_listens_on_its_hosts_address(tmp_path, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "127.0.0.1")
+    parallel.open_store(str(tmp_path))
+    run("CreateCommonWorld", "kv", "first", size=1)
+    run("CloneCommonWorld", "first", "world")
+    assert parallel.run("Allreduce", np.arange(2), np.arange(2)) == [[0, 2]]
+    run("DestroyCommonWorld", "world", "world")
+    assert "its connections are closed" in parallel.run("Barrier", outputs=0)
+
+
 def test_a_rank_that_is_taken_is_refused(tmp_path):
     parallel.open_store(str(tmp_path))
     workspace.FeedBlob("x", np.zeros(1, "float32"))

@@ -94,7 +94,8 @@ class CommonWorld:
             function(self._context, *arguments)
         except RuntimeError as error:
             self._is_closed = True
-            detail = re.sub(r"^\[.*?\] *", "", str(error))  # Gloo starts with its source file
+            # Gloo starts with its source file, and gives the cause in its first sentence.
+            detail = re.sub(r"^\[.*?\] *", "", str(error)).split(". ")[0]
             raise InvalidError(f"another shard has ended, or does not answer: {detail}") from None
 
     def agree(self, action: str, seconds: float | None = None) -> None:
