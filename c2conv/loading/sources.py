@@ -31,6 +31,7 @@ from c2conv.ops.core.inference import closed
 from c2conv.ops.core.types import TensorType
 from c2conv.ops.onnxifi import frozen_blobs
 from c2conv.ops.sequence.control_flow import blobs_read_first
+from c2conv.ops.sequence.recurrent import trace_output
 from c2conv.runtime.registry import has_effect
 
 WeightSource: TypeAlias = NetSource | Mapping[str, Blob]
@@ -293,6 +294,8 @@ def _listed_outputs(net: Net, ops: Sequence[Op]) -> list[str]:
     ]
     if unset:
         warn(f"the output {listed(unset)} is left out: Dropout sets no mask under is_test")
+    # It also lists what a recurrent operator keeps for its gradient, which is not a tensor.
+    unset += [name for op in ops if op.type == "RecurrentNetwork" for name in trace_output(op)]
     return [name for name in net.external_outputs if name not in unset]
 
 

@@ -6,6 +6,7 @@ import pytest
 import c2conv
 from c2conv.compat.python import core, memonger, model_helper, recurrent, rnn_cell, workspace
 from c2conv.compat.python.attention import AttentionType
+from c2conv.compat.python.predictor import mobile_exporter
 from tests.compat.test_gradients import check_gradients
 
 pytestmark = pytest.mark.filterwarnings("error::c2conv.errors.ModelWarning")
@@ -133,3 +134,17 @@ def test_a_training_net_of_the_first_release_gives_todays_gradients():
     for old, new in zip(before, run(model.net, inputs, gradients), strict=True):
         assert np.abs(new).max() > 1e-3
         np.testing.assert_allclose(old, new, 1e-5, 1e-7)
+
+
+def test_the_mobile_exporters_recurrent_net_returns_only_tensors():
+    model = model_helper.ModelHelper()
+    states = rnn_cell.LSTM(model, "x", "lengths", None, 2, 2, "lstm")
+    inputs = random_inputs(model, x=SEQUENCE)
+    expected = run(model.net, inputs, states)
+    init_net, net = mobile_exporter.Export(workspace, model.net, model.params)
+    assert "lstm/step_workspaces" in net.external_output
+    feed = {"x": inputs["x"], "lengths": np.int32([3, 2])}
+    for source, init in (net, init_net), (c2conv.caffe2_to_onnx(net, init_net), None):
+        found = c2conv.run_model(source, feed, init_net=init)
+        for result, wanted in zip(found, expected, strict=True):
+            np.testing.assert_allclose(result, wanted, 1e-4, 1e-6)
