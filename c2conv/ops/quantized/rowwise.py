@@ -26,6 +26,8 @@ class FusedRow:
     """A row of bytes: its codes, lowest bits first, and then its scale and its bias."""
 
     bits: int
+    has_half_scales: bool = False
+    """Whether a row of 8 bits has its scale and bias in float16, as narrower rows always do."""
 
     @property
     def per_byte(self) -> int:
@@ -33,7 +35,7 @@ class FusedRow:
 
     @property
     def scale_dtype(self) -> DType:
-        return FLOAT32 if self.bits == 8 else FLOAT16
+        return FLOAT32 if self.bits == 8 and not self.has_half_scales else FLOAT16
 
     @property
     def tail(self) -> int:
@@ -56,10 +58,13 @@ class FusedRow:
 
 
 FUSED = {bits: FusedRow(bits) for bits in (8, 4, 2)}
+_HALF_SCALES = FusedRow(8, has_half_scales=True)
 
 QUANTIZERS: dict[str, tuple[FusedRow, DType]] = {
     "FloatToFused8BitRowwiseQuantized": (FUSED[8], FLOAT32),
     "HalfFloatToFused8BitRowwiseQuantized": (FUSED[8], FLOAT16),
+    "FloatToFused8BitRowwiseQuantizedHalfScaleBias": (_HALF_SCALES, FLOAT32),
+    "HalfFloatToFused8BitRowwiseQuantizedHalfScaleBias": (_HALF_SCALES, FLOAT16),
     **{
         f"{name}ToFused{bits}BitRowwiseQuantized": (FUSED[bits], dtype)
         for name, dtype in _SOURCES.items()
@@ -78,6 +83,9 @@ GREEDY_QUANTIZERS = [name for name in QUANTIZERS | FAKE_QUANTIZERS if "8Bit" not
 DEQUANTIZERS: dict[str, tuple[FusedRow, DType]] = {
     "Fused8BitRowwiseQuantizedToFloat": (FUSED[8], FLOAT32),
     "Fused8BitRowwiseQuantizedToHalfFloat": (FUSED[8], FLOAT16),
+    "Fused8BitRowwiseQuantizedHalfScaleBiasToFloat": (_HALF_SCALES, FLOAT32),
+    # Despite its name, Caffe2 gives float32 here.
+    "Fused8BitRowwiseQuantizedHalfScaleBiasToHalfFloat": (_HALF_SCALES, FLOAT32),
     **{
         f"Fused{bits}BitRowwiseQuantizedTo{name}": (FUSED[bits], dtype)
         for name, dtype in _SOURCES.items()

@@ -38,3 +38,8 @@ def cases():
         for form in ("4Bit", "2Bit", "4BitFake", "2BitFake"):
             x = np.vstack([table(dtype)[[0, 3, 4]], (floats(13, 16) ** 3).astype(dtype)])
             yield single(f"{name}ToFused{form}RowwiseQuantized", x, engine="GREEDY", **NO_ONNX)
+
+    for name, dtype in ("Float", "float32"), ("HalfFloat", "float16"):
+        yield single(f"{name}ToFused8BitRowwiseQuantizedHalfScaleBias", table(dtype), **NO_ONNX)
+        rows = fused(5, 24, 4)  # 12 bytes of codes, then a scale and a bias in float16
+        yield single(f"Fused8BitRowwiseQuantizedHalfScaleBiasTo{name}", rows, atol=1e-7)

@@ -25,7 +25,7 @@ def _blocks(rows: int, width: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
-def _encode(x: Array, bits: int, is_greedy: bool) -> tuple[Array, Array]:
+def _encode(x: Array, bits: int, row: FusedRow, is_greedy: bool) -> tuple[Array, Array]:
     """Quantize a matrix. Return its codes, one in each byte, and each row's scale and bias."""
     x, top = x.astype(FLOAT32, copy=False), np.float32((1 << bits) - 1)
     low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
@@ -35,7 +35,7 @@ def _encode(x: Array, bits: int, is_greedy: bool) -> tuple[Array, Array]:
         ends = np.stack([low[:, 0], high[:, 0]])
         narrow_ranges(loop_input(x), bits, ends, team(x.size // _LEAST_GREEDY_WORK))
         low, high = ends[..., None]
-    if bits == 8:
+    if bits == 8 and not row.has_half_scales:
         scale, inverse = (high - low) / top, top / (high - low + np.float32(1e-8))
     else:
         low = low.astype(FLOAT16).astype(FLOAT32)
@@ -50,7 +50,7 @@ def quantize_rows(
 ) -> None:
     """Round a matrix to `bits` bits, and fill `fused` with it, in the format `row`."""
     for block in _blocks(*x.shape):
-        codes, scales = _encode(x[block], bits, is_greedy)
+        codes, scales = _encode(x[block], bits, row, is_greedy)
         packed = fused[block, : -row.tail]
         packed[...] = codes[:, :: row.per_byte]
         for i in range(1, row.per_byte):
