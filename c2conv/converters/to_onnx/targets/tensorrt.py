@@ -5,6 +5,7 @@ No export has run on TensorRT, so this table knows nothing of what it computes w
 
 from __future__ import annotations
 
+import onnx
 import onnx_ir as ir
 
 from c2conv.converters.to_onnx.rewriting import Site
@@ -12,7 +13,7 @@ from c2conv.converters.to_onnx.targets import portable
 from c2conv.converters.to_onnx.targets.simplifying import fixed_array
 from c2conv.converters.to_onnx.targets.workarounds import Analysis, Fault
 from c2conv.converters.to_onnx.values import Value
-from c2conv.netdef.blobs import FLOAT32
+from c2conv.netdef.blobs import BOOL, FLOAT32
 
 _LARGEST_K = 3840
 _MISSING = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad
@@ -21,7 +22,9 @@ _MISSING = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr Bitw
     SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength
     SequenceMap SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer StringSplit
     TfIdfVectorizer Unique""".split()  # noqa: SIM905
-_UNSUPPORTED_TYPES = (ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.STRING)
+_T = ir.DataType
+_UNSUPPORTED_TYPES = {_T.INT8, _T.INT16, _T.UINT16, _T.UINT32, _T.UINT64, _T.STRING}
+_TYPED = (*portable.MOVING, *portable.COMPUTING, "Concat", "MaxPool", "Resize")
 
 
 def _is_asymmetric(node: ir.Node, analysis: Analysis) -> bool:
@@ -31,9 +34,26 @@ def _is_asymmetric(node: ir.Node, analysis: Analysis) -> bool:
 
 def _has_unsupported_type(node: ir.Node, analysis: Analysis) -> bool:
     """A Cast may read a uint8 input of the model, or write a uint8 output."""
-    if node.op_type == "Cast":
-        return node.outputs[0].dtype in _UNSUPPORTED_TYPES[1:]
-    return any(value is not None and value.dtype in _UNSUPPORTED_TYPES for value in node.inputs)
+    lacking = _UNSUPPORTED_TYPES | (set() if node.op_type == "Cast" else {_T.UINT8})
+    return not lacking.isdisjoint(_types_of(node))
+
+
+def _types_of(node: ir.Node) -> set[ir.DataType | None]:
+    return {value.dtype for value in (*node.inputs, *node.outputs) if value is not None}
+
+
+def _reads_a_vector(node: ir.Node, analysis: Analysis) -> bool:
+    x = node.inputs[0]
+    return x is not None and x.shape is not None and len(x.shape) == 1
+
+
+def _as_a_column(site: Site) -> Value:
+    return site.again({0: site.input(0).unsqueeze(1)}, axis=0)[0].squeeze(-1)
+
+
+def _marked_by_floats(site: Site) -> list[Value]:
+    x = site.input(0)
+    return site.again({0: (x if x.dtype == BOOL else ~x.equals(0)).cast(FLOAT32)})
 
 
 def _asks_for_too_many(node: ir.Node, analysis: Analysis) -> bool:
@@ -66,10 +86,16 @@ FAULTS = (
     ),
     Fault(
         "types",
-        "TensorRT has no strings and no 16-bit integers, and uint8 only for inputs and outputs",
-        (*portable.MOVING, *portable.COMPUTING, "Concat", "MaxPool", "Resize"),
+        "TensorRT has no strings, and computes with no integers but int32 and int64",
+        _TYPED,
         _has_unsupported_type,
         lacks_kernel=True,
+    ),
+    Fault(
+        "doubles",
+        "TensorRT takes float64 as float32",
+        sorted({schema.name for schema in onnx.defs.get_all_schemas()}),
+        lambda node, analysis: _T.DOUBLE in _types_of(node),
     ),
     Fault(
         "large_top_k",
@@ -96,6 +122,20 @@ FAULTS = (
         ("Loop",),
         _stacks_until_done,
         lacks_kernel=True,
+    ),
+    Fault(
+        "vector_arg_max",
+        "TensorRT's ArgMax and ArgMin need two axes or more",
+        ("ArgMax", "ArgMin"),
+        _reads_a_vector,
+        _as_a_column,
+    ),
+    Fault(
+        "integer_mask",
+        "TensorRT's table lists NonZero for floats only",
+        ("NonZero",),
+        lambda node, analysis: _types_of(node).isdisjoint((_T.FLOAT, _T.FLOAT16)),
+        _marked_by_floats,
     ),
     Fault("compress", "TensorRT has no Compress", ("Compress",), rewrite=_compressed_by_gather),
 )
