@@ -32,7 +32,7 @@ from c2conv.ops.core.types import TensorType
 from c2conv.ops.onnxifi import frozen_blobs
 from c2conv.ops.sequence.control_flow import blobs_read_first
 from c2conv.ops.sequence.recurrent import trace_output
-from c2conv.runtime.registry import has_effect
+from c2conv.runtime.registry import KERNELS, has_effect
 
 WeightSource: TypeAlias = NetSource | Mapping[str, Blob]
 """An init net in any of its forms, a checkpoint's path or bytes, or arrays by name."""
@@ -203,9 +203,12 @@ def _with_updates(
 ) -> tuple[Graph, dict[str, str]]:
     """The pruned graph, with the operators that compute the blobs' next values.
 
-    Without `keep_all`, only the updates that can reach an output in a later run are kept.
+    The updates that can reach an output in a later run are always kept. `keep_all` keeps the others
+    too, except those of collectors, which would keep the net from being exported.
     """
-    kept = dict(updates) if keep_all else {}
+    collecting = (n for n in whole.nodes if (rule := KERNELS.get(n.op)) and rule.droppable)
+    collected = {value for node in collecting for value in node.outputs}
+    kept = {name: value for name, value in updates.items() if keep_all and value not in collected}
     while True:
         graph = Graph(whole.nodes, (*whole.outputs, *kept.values())).pruned(has_effect)
         needed = {name: value for name, value in updates.items() if name in graph.sources}

@@ -91,7 +91,7 @@ def test_a_net_that_collects_on_the_side_exports_without_that():
     net.CheckDatasetConsistency("y", [], fields=["y"])
     net.AddExternalOutput("y")
     state = {"kept": np.float32([]), "next": np.array(0, np.int32)}
-    model = c2conv.caffe2_to_onnx(net.Proto(), state, {"x": (1, [2])}, outputs=["y"])
+    model = c2conv.caffe2_to_onnx(net.Proto(), state, {"x": (1, [2])})
     assert [node.op_type for node in model.graph.node] == ["Relu"]
 
 
