@@ -9,6 +9,7 @@ A case's `refused` lists the paths that must raise c2conv.Error; the others must
     older           every export but the newest
 """
 
+import numpy as np
 import pytest
 
 import c2conv
@@ -52,11 +53,13 @@ def is_refused(case, path):
 def applies(case, path):
     """These operators read their arguments in another way when a tensor is empty.
 
-    Reshape takes a 0 literally, and RemoveDataBlocks takes indices of any type. An export with
-    symbolic sizes follows the rules for tensors that have elements.
+    Reshape takes a 0 literally, RemoveDataBlocks takes indices of any type, and Gather ignores its
+    indices. An export with symbolic sizes follows the rules for tensors that have elements.
     """
     is_empty = not all(array.size for array in case.inputs.values())
     types = {op.type for op in c2conv.NetDef.FromString(case.net).op}
+    if types <= {"Gather", "BatchGather"} and case.inputs.get("x0", np.ones(1)).size == 0:
+        return path != "open"
     return not (path == "open" and is_empty and types & {"Reshape", "RemoveDataBlocks"})
 
 

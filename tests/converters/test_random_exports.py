@@ -31,3 +31,12 @@ def test_an_export_draws_as_the_kernel_does(op_type, arguments, mean, deviation)
     assert (exported.dtype, exported.shape) == (native.dtype, native.shape)
     for y in (native, exported):
         np.testing.assert_allclose([y.mean(), y.std()], [mean, deviation], atol=0.04 * deviation)
+
+
+def test_a_float16_fill_exports():
+    net = make_net(
+        [make_op("Float16UniformFill", [], ["y"], shape=[8000], min=-1.0, max=5.0)], [], ["y"]
+    )
+    for (y,) in c2conv.run_model(net, {}), on_plain_onnxruntime(c2conv.caffe2_to_onnx(net), {}):
+        assert (y.dtype, y.shape) == (np.float16, (8000,))
+        np.testing.assert_allclose([y.min(), y.max(), y.mean(dtype=float)], [-1, 5, 2], atol=0.15)

@@ -239,15 +239,16 @@ def prelu(
 def _scale_and_bias(
     model: ModelHelper,
     blob_out: Any,
-    size: int,
+    size: int | Sequence[int],
     kwargs: dict[str, Any],
     suffixes: Sequence[str] = ("_s", "_b"),
 ) -> list[core.BlobReference]:
     scale = _constant(kwargs.pop("init_scale", 1)), kwargs.pop("ScaleInitializer", None)
     bias = _constant(kwargs.pop("init_bias", 0)), kwargs.pop("BiasInitializer", None)
+    shape = list(size) if isinstance(size, Sequence) else [size]
     return [
-        _param(model, blob_out + suffixes[0], [size], _WEIGHT, *scale),
-        _param(model, blob_out + suffixes[1], [size], _BIAS, *bias),
+        _param(model, blob_out + suffixes[0], shape, _WEIGHT, *scale),
+        _param(model, blob_out + suffixes[1], shape, _BIAS, *bias),
     ]
 
 
@@ -313,7 +314,7 @@ def layer_norm(
     model: ModelHelper,
     blob_in: Any,
     blob_out: Any,
-    dim_in: int,
+    dim_in: int | Sequence[int],
     axis: int = 1,
     epsilon: float = 1e-4,
     initial_scale: float = 1.0,

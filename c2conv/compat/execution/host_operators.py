@@ -25,6 +25,7 @@ from c2conv.errors import InvalidError, printable
 from c2conv.netdef.blobs import FLOAT32, STRING, Array, Blob
 from c2conv.netdef.net import Op
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.math.elementwise import nan_check
 from c2conv.runtime.kernels.sequence.recurrent import Trace
 from c2conv.runtime.kernels.tensor.load_save import saving_options
 from c2conv.runtime.kernels.training.queues import sleep_until_stopped
@@ -119,6 +120,11 @@ def _assert(store: Store, op: Op, x: Array) -> tuple[()]:
     return ()
 
 
+def _enforce_finite(store: Store, op: Op, x: Array) -> tuple[()]:
+    nan_check(Context(), op, x)
+    return ()
+
+
 def _fail(store: Store, op: Op) -> None:
     raise InvalidError("it always fails")
 
@@ -198,6 +204,7 @@ HOST_OPERATORS: dict[str, Callable[..., Any]] = {
     "Accumulate": _accumulate,
     "AccumulateHistogram": _accumulate_histogram,
     "Assert": _assert,
+    "EnforceFinite": _enforce_finite,
     "EstimateAllBlobSizes": _estimate_sizes,
     "Fail": _fail,
     "Free": _free,

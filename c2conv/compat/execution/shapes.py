@@ -18,6 +18,7 @@ from c2conv.runtime.registry import KERNELS
 
 # For each output, the position of the input whose type it has.
 _LIKE_INPUTS = {
+    "IndexHash": (0,),  # Caffe2 infers this even if the arguments that a run needs are missing
     "MomentumSGD": (0, 1),
     "MomentumSGDUpdate": (0, 1, 3),
     "SparseMomentumSGDUpdate": (0, 1, 3),
@@ -39,11 +40,10 @@ def infer_values(
     for node in graph.nodes:
         inputs = [types.get(name) for name in node.inputs]
         with suppress(OperatorError):  # the hints may be wrong, so the other blobs are inferred
-            results = (
-                infer_op(node.op, inputs)
-                if SHAPE_RULES.get(node.op)
-                else _without_rule(node.op, inputs)
-            )
+            has_rule = SHAPE_RULES.get(node.op) and node.op.type not in _LIKE_INPUTS
+            results = (infer_op if has_rule else _without_rule)(node.op, inputs)
+            if node.op.type == "GatherRanges" and results[0] and inputs[0]:
+                results[0] = inputs[0].like()  # Caffe2 infers that the ranges cover the data once
             types.update((name, tensor) for name, tensor in zip(node.outputs, results) if tensor)
     return types
 

@@ -65,6 +65,7 @@ _CONSTANT = """ArgMax ArgMin AtomicIter BatchBucketize BatchOneHot BisectPercent
     LengthsRangeFill Load MergeIdLists NGramFromCategorical Not OneHot Partition Percentile Range
     RangeFill SafeDequeueBlobs SegmentOneHot Shape Sign Size SparseLengthsSumSparseLookup
     StopGradient StumpFunc StumpFuncIndex SwapBestPath TensorProtosDBInput
+    SparseDropoutWithReplacement SparseItemwiseDropoutWithReplacement UniqueUniformFill
     ViterbiPath""".split()  # noqa: SIM905
 _CONSTANT += [name for name, _ in KERNELS.all() if "Rowwise" in name and name != "RowwiseMax"]
 

@@ -1,4 +1,4 @@
-"""Shape rules for Histogram and SelfBinningHistogram."""
+"""Shape rules for Histogram, SelfBinningHistogram and Quantile."""
 
 from __future__ import annotations
 
@@ -60,3 +60,14 @@ def self_binning_histogram(op: Op, first: Tensor, *others: Tensor) -> tuple[Tens
     check_same_dtype(first, *others)
     shape = (binning(op).bins + 1,)
     return TensorType(first.dtype, shape), TensorType(INT64, shape)
+
+
+@shape_rule("Quantile")
+def quantile(op: Op, first: Tensor, *others: Tensor) -> TensorType:
+    check_dtype(first, (FLOAT32, FLOAT64))
+    check_same_dtype(first, *others)
+    if not (0 <= op.get_float("quantile") <= 1 and op.get_float("tol", 1e-3) > 0):
+        raise InvalidError("argument 'quantile' must be 0 to 1, and 'tol' must be positive")
+    if all(0 in tensor.shape for tensor in (first, *others)):
+        raise InvalidError("its inputs are all empty")
+    return TensorType(first.dtype, (1,))

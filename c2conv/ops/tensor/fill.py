@@ -41,6 +41,7 @@ RANDOM_DTYPES: dict[str, DType] = {
     "XavierFill": FLOAT32,
     "MSRAFill": FLOAT32,
     "UniformIntFill": blobs.INT32,
+    "Float16UniformFill": blobs.FLOAT16,
 }
 
 
@@ -179,6 +180,20 @@ def diagonal_step(shape: Sequence[int]) -> int:
 @shape_rule(*RANDOM_DTYPES, demands=_fill_demands)
 def random_fill(op: Op, source: TensorType | None = None, *bounds: TensorType) -> TensorType | None:
     return generated_type(op, RANDOM_DTYPES[op.type], source)
+
+
+@shape_rule("UniqueUniformFill", demands=_fill_demands)
+def unique_fill(
+    op: Op, source: TensorType | None = None, avoided: TensorType | None = None
+) -> TensorType | None:
+    dtype = data_type_argument(op, "dtype", blobs.INT32)
+    if dtype not in INDICES:
+        raise InvalidError("argument 'dtype' must be INT32 or INT64")
+    if not np.iinfo(dtype).min <= op.get_int("min") < op.get_int("max") <= np.iinfo(dtype).max:
+        raise InvalidError(f"argument 'min' must be below 'max', and both must fit {dtype}")
+    if avoided is not None:
+        check_dtype(avoided, (dtype,), "the values to avoid")
+    return generated_type(op, dtype, source)
 
 
 def range_length(start: Array, stop: Array, step: Array) -> int:

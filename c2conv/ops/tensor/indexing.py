@@ -101,6 +101,8 @@ def matched_axes(op: Op, rank: int) -> int:
 def gather_shape(op: Op, x: Tensor, indices: Tensor) -> Shape:
     check_dtype(indices, INDICES, "the indices")
     axis, matched = gather_axis(op, len(x.shape)), matched_axes(op, len(x.shape))
+    if x.shape[axis] == 0:  # Caffe2 then ignores the indices, and gives the empty input back
+        return x.shape
     dims.same_shape(x.shape[:matched], indices.shape[:matched], "the outer sizes of its inputs")
     return dims.replaced(x.shape, axis, *indices.shape[matched:])
 

@@ -19,3 +19,12 @@ def cases():
             yield single(
                 "SelfBinningHistogram", *inputs, outputs=2, bin_spacing=spacing, **arguments
             )
+
+    parts = floats(3, 7), floats(0), floats(20) * 3
+    for fraction in (0.0, 0.01, 0.3, 0.9, 1.0):
+        yield single("Quantile", *parts, quantile=fraction, refused=["export"], rtol=0, atol=0)
+    ties = np.round(floats(50, dtype="float64"), 1) - 3
+    for tolerance in (0.2, 1e-6):
+        yield single(
+            "Quantile", ties, quantile=0.5, abs=0, tol=tolerance, refused=["export"], rtol=0, atol=0
+        )

@@ -53,3 +53,6 @@ def cases():
     yield in_place("ScatterAssign", floats(4, 3), i64([2, 0, 2, 2, 0, 3]), floats(6, 3))
     yield in_place("Scatter", floats(2, 4), i64([[3, 0, 3], [1, 1, 1]]), floats(2, 3))
     yield in_place("Scatter", floats(3, 3), i32([[2, 0], [2, 1], [0, 1]]), floats(4, 3), axis=0)
+    # An empty axis comes back as it is, whatever the indices.
+    yield single("Gather", floats(0, 3), i32([4, 1]))
+    yield single("BatchGather", floats(2, 0, 3), i32([[4], [1]]))

@@ -1,4 +1,4 @@
-"""Kernels for Histogram and SelfBinningHistogram."""
+"""Kernels for Histogram, SelfBinningHistogram and Quantile."""
 
 from __future__ import annotations
 
@@ -49,3 +49,24 @@ def self_binning_histogram(ctx: Context, op: Op, *inputs: Array) -> tuple[Array,
     else:
         counts[:-1] = _tally(items, edges[1:-1])
     return edges, counts
+
+
+@kernel("Quantile")
+def quantile(ctx: Context, op: Op, *inputs: Array) -> Array:
+    """Bisect the range for a value with the right count below it, or to within 'tol' of one."""
+    histogram_ops.quantile(op, *inputs)
+    items = np.concatenate(inputs, None)
+    items = np.sort(np.abs(items) if op.get_bool("abs", True) else items)
+    wanted = math.ceil(np.float32(len(items)) * np.float32(op.get_float("quantile")))
+    numbers = items[: max(items.searchsorted(np.nan), 1)]  # NaN counts only in the total
+    low, high, tolerance = numbers[:1], numbers[-1:], np.float32(op.get_float("tol", 1e-3))
+    if wanted < len(items) and numbers.searchsorted(low, "right") >= wanted:
+        return low.copy()
+    while wanted < len(items) and high - low > tolerance * (abs(high) + abs(low)):
+        middle = low + (high - low) / 2
+        if (count := numbers.searchsorted(middle, "right")) == wanted:
+            return middle
+        if not low < middle < high:  # Caffe2 fails here, as it does for a quantile of exactly 0
+            break
+        low, high = (low, middle) if count > wanted else (middle, high)
+    return high.copy()

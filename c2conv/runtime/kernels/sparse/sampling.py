@@ -1,13 +1,15 @@
-"""The kernel for WeightedSample, which draws one column from each row of weights."""
+"""Kernels for the operators that draw indices by weight, or drop ids at random."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import FLOAT32, FLOAT64, INT32, Array
 from c2conv.netdef.net import Op
 from c2conv.ops.sparse import sampling
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core import ragged
 from c2conv.runtime.registry import kernel
 
 
@@ -29,3 +31,30 @@ def weighted_sample(
     columns = draw_columns(ctx.generator(op), weights, 1)
     picked = [] if values is None else [np.take_along_axis(values, columns, 1)]
     return [columns.astype(INT32), *picked]
+
+
+@kernel("WeightedMultiSampling", random=True, limits="not Caffe2's random stream")
+def multi_sampling(ctx: Context, op: Op, cumulative: Array, like: Array | None = None) -> Array:
+    y = ctx.filled(sampling.multi_sampling(op, cumulative, like).shape, INT32)
+    if y.size:
+        if not 0 <= cumulative[-1] < np.inf:
+            raise InvalidError(f"its cumulative weights end in {cumulative[-1]}")
+        marks = (1 - ctx.generator(op).random(y.shape)) * float(cumulative[-1])
+        y[...] = np.searchsorted(cumulative[:-1], marks)
+    return y
+
+
+@kernel(*sampling.ID_DROPOUTS, random=True, limits="not Caffe2's random stream")
+def drop_ids(ctx: Context, op: Op, ids: Array, lengths: Array) -> list[Array]:
+    """Replace single ids, or else all the ids of an example, by one stand-in."""
+    sampling.drop_ids(op, ids, lengths)
+    ragged.check_lengths(lengths, len(ids))
+    is_itemwise, stand_in = "Itemwise" in op.type, op.get_int("replacement_value", 0)
+    draws = ctx.generator(op).random(len(ids if is_itemwise else lengths))
+    is_kept = draws >= op.get_float("ratio", 0)
+    if is_itemwise:
+        return [np.where(is_kept, ids, stand_in), lengths.astype(INT32)]
+    counts = np.where(is_kept, lengths, 1).astype(INT32)
+    y = np.full(counts.sum(), stand_in, ids.dtype)
+    y[is_kept.repeat(counts)] = ids[is_kept.repeat(lengths)]
+    return [y, counts]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import FLOAT16, FLOAT32, STRING, Array
 from c2conv.netdef.net import Op
 from c2conv.ops.nn import activations
@@ -13,11 +12,12 @@ from c2conv.runtime.context import Context
 from c2conv.runtime.registry import kernel
 
 
-@kernel("Cast", aliases=True, limits="not to strings")
+@kernel("Cast", aliases=True)
 def cast(ctx: Context, op: Op, x: Array) -> Array:
     dtype = data_type_argument(op, "to", FLOAT32)
     if dtype == STRING:
-        raise UnsupportedError("a cast to strings is not supported")
+        form = b"%f" if x.dtype.kind == "f" else b"%d"  # as C++'s to_string writes numbers
+        return np.array([form % item for item in x.ravel().tolist()], STRING).reshape(x.shape)
     return x.astype(dtype, copy=False)
 
 

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from c2conv.errors import InvalidError
-from c2conv.netdef.blobs import FLOAT32, Array, stored
+from c2conv.netdef.blobs import FLOAT32, INT64, Array, stored
 from c2conv.netdef.net import Op
 from c2conv.ops.core.types import TensorType
 from c2conv.ops.tensor.fill import (
@@ -20,6 +20,7 @@ from c2conv.ops.tensor.fill import (
     given_values,
     range_bounds,
     range_length,
+    unique_fill,
 )
 from c2conv.runtime.context import Context
 from c2conv.runtime.registry import kernel
@@ -78,7 +79,7 @@ def random_fill(ctx: Context, op: Op, source: Array | None = None, *bounds: Arra
     y = ctx.filled(shape, RANDOM_DTYPES[op.type])
     if op.type == "UniformIntFill":
         y[...] = generator.integers(int(low), int(high), shape, endpoint=True)
-    elif op.type == "UniformFill":
+    elif op.type.endswith("UniformFill"):
         y[...] = generator.uniform(low, high, shape)
     elif op.type == "GaussianFill":
         y[...] = generator.normal(op.get_float("mean", 0), op.get_float("std", 1), shape)
@@ -87,6 +88,25 @@ def random_fill(ctx: Context, op: Op, source: Array | None = None, *bounds: Arra
         y[...] = generator.uniform(-bound, bound, shape)
     elif y.size:
         y[...] = generator.normal(0, math.sqrt(2 * shape[1] / y.size), shape)
+    return y
+
+
+@kernel("UniqueUniformFill", random=True, limits="not Caffe2's random stream")
+def draw_unique(
+    ctx: Context, op: Op, source: Array | None = None, avoided: Array | None = None
+) -> Array:
+    """Draw distinct integers from `min` to `max`, of which none is among the `avoided` ones."""
+    given = [TensorType.of(x, constant=True) for x in (source, avoided) if x is not None]
+    result = cast(TensorType, unique_fill(op, *given))
+    y, low, high = ctx.filled(result.shape, result.dtype), op.get_int("min"), op.get_int("max")
+    taken = np.unique(np.empty(0, INT64) if avoided is None else avoided).astype(INT64)
+    taken = taken[(low <= taken) & (taken <= high)] - low
+    # The generator counts in int64, which only a range over half of all int64 values exceeds.
+    if (free := min(high - low + 1, 2**63 - 1) - len(taken)) < y.size:
+        raise InvalidError(f"it cannot draw {y.size} distinct values where only {free} are free")
+    ranks = ctx.generator(op).choice(free, y.shape, replace=False)
+    # Each rank among the free values moves up past the avoided values below it.
+    y[...] = low + ranks + np.searchsorted(taken - np.arange(len(taken)), ranks, "right")
     return y
 
 

@@ -12,11 +12,11 @@ from c2conv.ops.nn import activations
 from c2conv.ops.tensor.fill import data_type_argument
 
 
-@export_rule("Cast", limits="not to strings")
+@export_rule("Cast", limits="only integers to strings")
 def cast(g: Builder, op: Op, x: Value) -> Value:
     dtype = data_type_argument(op, "to", FLOAT32)
-    if dtype == STRING:
-        raise UnsupportedError("ONNX formats numbers in another way than Caffe2")
+    if dtype == STRING and x.dtype.kind not in "iu":
+        raise UnsupportedError("ONNX formats floats and booleans in another way than Caffe2")
     return x.cast(dtype)
 
 

@@ -92,7 +92,7 @@ def random_fill(g: Builder, op: Op, source: Value | None = None, *bounds: Value)
     if low > high:
         raise UnsupportedError("its lower bound is above its upper bound")
     if not is_integer:
-        return random_like(g, op, like, "Uniform", low=low, high=high)
+        return random_like(g, op, like, "Uniform", low=low, high=high).cast(RANDOM_DTYPES[op.type])
     steps = g.emit("Floor", random_like(g, op, like, "Uniform") * (high - low + 1))
     return (steps + low).minimum(high).cast(INT32)
 

@@ -43,6 +43,8 @@ def _computed_bounds(bounds: Value) -> Value:
 
 @export_rule("Gather", "BatchGather")
 def gather(g: Builder, op: Op, x: Value, indices: Value) -> Value:
+    if x.shape[indexing.gather_axis(op, x.ndim)] == 0:
+        return x
     if matched := indexing.matched_axes(op, x.ndim):
         tuples = indices.cast(INT64).unsqueeze(indices.ndim)
         return g.emit("GatherND", x, tuples, batch_dims=matched)
