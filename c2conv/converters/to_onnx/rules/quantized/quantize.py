@@ -55,7 +55,8 @@ def chosen_grid(g: Builder, low: Value, high: Value, output: Output) -> tuple[Va
         high = is_centred.where(step * float(middle - 1), high)
     scale = ((high.cast(FLOAT64) - low.cast(FLOAT64)) / float(output.top)).cast(FLOAT32)
     scale = (scale > 0.0).where(scale, SCALE_OF_ZEROS)
-    zero_point = g.emit("Round", -low.cast(FLOAT64) / scale.cast(FLOAT64)).cast(FLOAT32)
+    # tract cannot apply Round to doubles. At an exact tie, both zero points are as good.
+    zero_point = g.emit("Floor", 0.5 - low.cast(FLOAT64) / scale.cast(FLOAT64)).cast(FLOAT32)
     if is_centred is not None:
         zero_point = is_centred.where(float(middle), zero_point)
     return scale.maximum(SMALLEST_CHOSEN_SCALE), zero_point.cast(output.dtype)
