@@ -132,7 +132,7 @@ async def closed_loop(load, server, kind, clients, requests):
     return requests / (time.perf_counter() - started), tally
 
 
-async def soak(load, arguments):
+async def steady(load, arguments):
     quarter = arguments.requests // 4
     table(
         f"64 clients, {4 * quarter:,} requests",
@@ -223,7 +223,12 @@ async def open_loop(load, server, kind, rate, seconds):
 
 
 MODELS = {"perceptron": (perceptron, 1024), "resnet50": (lambda: seeded.build("resnet50"), 16)}
-SCENARIOS = {soak: "perceptron", batching: "perceptron", overhead: "resnet50", overload: "resnet50"}
+SCENARIOS = {
+    steady: "perceptron",
+    batching: "perceptron",
+    overhead: "resnet50",
+    overload: "resnet50",
+}
 
 
 async def main():
@@ -231,7 +236,7 @@ async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--threads", type=int, help="for one run; all cores by default")
-    parser.add_argument("--requests", type=int, default=20_000, help="in the soak")
+    parser.add_argument("--requests", type=int, default=20_000, help="of the steady load")
     parser.add_argument("--rounds", type=int, default=5, help="to take a median of")
     parser.add_argument("--seconds", type=int, default=20, help="of overload")
     arguments, loads = parser.parse_args(), {}

@@ -1,4 +1,4 @@
-"""Clients for serving.py. They cost little, since they share the machine with the server."""
+"""The benchmarks' clients. They cost little, since they share the machine with the server."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ class HttpClient:
         self._streams = None
 
     async def infer(self, request_id, name, array):
-        """The reply's id and its output, or None for a refusal."""
+        """The reply's id and its output, or None for a status that allows a retry."""
         tensor = {"name": name, "datatype": "FP32", "shape": array.shape}
         header = {
             "id": request_id,
@@ -32,7 +32,7 @@ class HttpClient:
             text + array.tobytes(),
             f"Inference-Header-Content-Length: {len(text)}\r\n",
         )
-        if status == 503:
+        if status in (503, 504):
             return None
         if status != 200:
             raise RuntimeError(body)
@@ -80,7 +80,9 @@ class GrpcClient:
         try:
             reply = await self._call(request)
         except grpc.aio.AioRpcError as error:
-            if error.code() == grpc.StatusCode.UNAVAILABLE and "Retry later" in error.details():
+            # A lost connection is UNAVAILABLE too, but only the server gives this advice.
+            is_refusal = error.code() == grpc.StatusCode.UNAVAILABLE and "Retry" in error.details()
+            if is_refusal or error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                 return None
             raise
         return reply.id, np.frombuffer(reply.raw_output_contents[0], "float32")

@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import ctypes
 import gc
+import math
 import mmap
 import sys
 import threading
@@ -17,19 +18,23 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from c2conv.backend.prepared import PreparedModel
 from c2conv.errors import Error
 from c2conv.netdef.blobs import Array, Blob
-from c2conv.runtime.cancellation import Cancellation, cancelled_by
+from c2conv.runtime.cancellation import Cancellation, RunCancelled, cancelled_by
 from c2conv.serving.loading import LocalRunner
 from c2conv.serving.logs import log
 from c2conv.serving.refusals import is_out_of_memory
-from c2conv.serving.settings import MEBIBYTE
+from c2conv.serving.settings import MEBIBYTE, Settings
 
-_KEPT_BYTES = 256 * MEBIBYTE  # less growth is not worth compiling the model again
+# Freeing the engines' buffers costs a compilation, and a run that succeeded may well come again.
+_KEPT_BYTES = 512 * MEBIBYTE
+_KEPT_AFTER_CANCEL_BYTES = 32 * MEBIBYTE
+_ROOM_TO_RECOVER_BYTES = 256 * MEBIBYTE
 _IDLE_SECONDS = 5
 
 
@@ -52,19 +57,20 @@ def resident_bytes() -> int:
     return _usage().resident
 
 
-def limit_growth(count: int) -> None:
-    """Make allocations fail once this process has grown by its present size plus `count` bytes.
-
-    Its present size is the room for compiling the model again, for inputs of another kind.
-    """
-    if sys.platform != "linux" or not (allocated := _usage().allocated):
-        return
+@cache
+def _users_limits() -> tuple[int, int]:
     import resource
 
-    present, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    wanted = min(2 * allocated + count, sys.maxsize)
-    if present == resource.RLIM_INFINITY or wanted < present:
-        resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft, hard
+
+
+def _limit_allocations(count: int) -> None:
+    """Make allocations fail past `count` bytes, or past a lower limit that the user has set."""
+    import resource
+
+    soft, hard = _users_limits()
+    resource.setrlimit(resource.RLIMIT_DATA, (min(count, soft), hard))
 
 
 def go_first_if_memory_runs_out() -> None:
@@ -73,58 +79,79 @@ def go_first_if_memory_runs_out() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-class ShrinkingRunner:
-    """Runs a model, and frees the engines' buffers when large runs have swollen them.
+class LimitedRunner:
+    """Runs a model under a limit, and frees the engines' buffers when runs have swollen them.
 
     Engines keep their largest buffers for the next run, and free them only with the compiled
     model. So we drop that, and compile it again from the weights in memory.
     """
 
-    def __init__(self, runner: LocalRunner, name: str) -> None:
+    def __init__(self, runner: LocalRunner, name: str, settings: Settings) -> None:
         self._runner, self._name = runner, name
         self.description, self.policy = runner.description, runner.policy
-        self._usual = resident_bytes()
+        self._usual = _usage()
         self._lock = threading.Lock()
         self._running: set[int] = set()
-        self._last_end = time.monotonic()
+        self._idle_since = math.inf
+        self._kept = _KEPT_BYTES
+        self._limit = 0
+        # A GPU's driver maps amounts of host memory that we cannot foresee.
+        if self._usual.allocated and settings.options.get("device", "cpu") == "cpu":
+            # Its present size once more is the room to compile the model for other inputs.
+            for_runs = int(settings.max_run_mb * MEBIBYTE) * self.policy.workers
+            self._limit = 2 * self._usual.allocated + for_runs
+        self._set_limit()
 
     def __call__(self, feeds: Mapping[str, Array]) -> Sequence[Blob]:
         self._running.add(threading.get_ident())
         try:
             # If it was earlier runs that took the room, this one deserves a second try.
-            for _ in range(2 if self._is_swollen else 1):
+            for _ in range(2 if self._has_grown(_KEPT_AFTER_CANCEL_BYTES) else 1):
                 try:
                     return self._runner(feeds)
+                except RunCancelled:
+                    self._kept = _KEPT_AFTER_CANCEL_BYTES
+                    raise
                 except Exception as error:
                     if not is_out_of_memory(error):
                         raise
-                self._shrink()  # only now has the error's traceback let go of the run's arrays
+                # Only now has the error's traceback let go of the run's arrays. The buffers must go
+                # even if they are small, as onnxruntime would next ask for as much as it just did.
+                self._shrink(-math.inf)
             raise MemoryError
         finally:
-            self._last_end = time.monotonic()
+            self._idle_since = time.monotonic()
             self._running.remove(threading.get_ident())
 
     def shrink_if_idle(self) -> None:
-        if not self._running and time.monotonic() - self._last_end > _IDLE_SECONDS:
-            self._shrink()
+        if not self._running and time.monotonic() - self._idle_since > _IDLE_SECONDS:
+            self._idle_since = math.inf
+            self._shrink(self._kept)
 
-    @property
-    def _is_swollen(self) -> bool:
-        return resident_bytes() - self._usual > _KEPT_BYTES
+    def _has_grown(self, count: float) -> bool:
+        """The limit counts buffers that a failed run allocated and never touched, so we do too."""
+        return any(now - usual > count for now, usual in zip(_usage(), self._usual))
 
-    def _shrink(self) -> None:
+    def _shrink(self, kept: float) -> None:
+        """Free the engines' buffers if the process has grown by more than `kept` bytes."""
         with self._lock:
-            if not self._is_swollen:
-                return
-            before = resident_bytes()
-            _return_free_memory()
-            if self._is_swollen:
-                self._compile_again()
-                _return_free_memory()
-                if len(self._running) < 2 and self._is_swollen:  # the rest is the model's own
-                    self._usual = resident_bytes()
-            freed = (before - resident_bytes()) // MEBIBYTE
-            log("memory_freed", model=self._name, mebibytes=freed)
+            self._set_limit(_ROOM_TO_RECOVER_BYTES)  # even freeing memory needs some
+            try:
+                before, self._kept = resident_bytes(), _KEPT_BYTES
+                return_free_memory()
+                if self._has_grown(kept):
+                    self._compile_again()
+                    return_free_memory()
+                    if self._running <= {threading.get_ident()}:  # the rest is the model's own
+                        self._usual = _usage()
+                    freed = (before - resident_bytes()) // MEBIBYTE
+                    log("memory_freed", model=self._name, mebibytes=freed)
+            finally:
+                self._set_limit()
+
+    def _set_limit(self, more: int = 0) -> None:
+        if self._limit:
+            _limit_allocations(self._limit + more)
 
     def _compile_again(self) -> None:
         # If this fails, the next request compiles the model, or gets the error.
@@ -136,8 +163,8 @@ class ShrinkingRunner:
                 self._runner(self.description.example)
 
 
-def _return_free_memory() -> None:
+def return_free_memory() -> None:
     """glibc keeps the free blocks inside its heaps until it is asked for them."""
-    gc.collect()
-    with suppress(AttributeError):  # other C libraries lack the function
-        ctypes.CDLL(None).malloc_trim(0)
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # other C libraries lack the function
+            ctypes.CDLL(None).malloc_trim(0)

@@ -24,9 +24,9 @@ from c2conv.serving.channel import Channel
 from c2conv.serving.layout import Source
 from c2conv.serving.loading import load_runner
 from c2conv.serving.logs import log, logging_to_stderr
-from c2conv.serving.memory import ShrinkingRunner, go_first_if_memory_runs_out, limit_growth
+from c2conv.serving.memory import LimitedRunner, go_first_if_memory_runs_out
 from c2conv.serving.refusals import Status, as_refusal
-from c2conv.serving.settings import MEBIBYTE, Settings
+from c2conv.serving.settings import Settings
 
 
 def main(
@@ -49,7 +49,7 @@ def main(
     with logging_to_stderr(), allow_files() if settings.allow_files else nullcontext():
         listener = _start(follow_orders)
         try:
-            runner = ShrinkingRunner(load_runner(source, settings), source.name)
+            runner = LimitedRunner(load_runner(source, settings), source.name, settings)
         except Exception as error:
             if not isinstance(error, Error):
                 log("engine_failed", logging.ERROR, error, model=source.name)
@@ -58,9 +58,6 @@ def main(
             return
         for worker in workers:
             _start(partial(worker.serve, runner))
-        # The limit is for host memory, of which a GPU's driver maps amounts that we cannot foresee.
-        if settings.options.get("device", "cpu") == "cpu":
-            limit_growth(int(settings.max_run_mb * MEBIBYTE) * len(workers))
         control.send((runner.description, runner.policy))
         while True:  # the listener ends the process
             time.sleep(1)
@@ -97,12 +94,12 @@ class _Worker:
         if current == number:
             cancellation.cancel()
 
-    def serve(self, runner: ShrinkingRunner) -> None:
+    def serve(self, runner: LimitedRunner) -> None:
         while True:
             self._channel.send(self._answer(runner, *self._channel.receive()))
 
     def _answer(
-        self, runner: ShrinkingRunner, number: int, feeds: Any
+        self, runner: LimitedRunner, number: int, feeds: Any
     ) -> list[Any] | tuple[str, Status]:
         """Return the outputs, or the message and the status of a refusal."""
         cancellation = Cancellation()

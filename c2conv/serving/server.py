@@ -19,10 +19,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from c2conv.errors import Error
 from c2conv.serving import grpc_api, http_api, isolation
 from c2conv.serving.logs import log, logging_to_stderr
+from c2conv.serving.memory import return_free_memory
 from c2conv.serving.service import Service
 from c2conv.serving.settings import Settings
 
 _BACKLOG = 2048
+_TRIM_SECONDS = 5
 _MOST_HEADER_BYTES = 1 << 20
 _KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep a connection
 
@@ -190,7 +192,8 @@ async def _run(service: Service, host: str, http_port: int, grpc_port: int) -> N
             if loading.done():
                 loading.result()
                 log("ready", **where, models=len(service.repository.models()))
-                await stopped
+                while not (await asyncio.wait([stopped], timeout=_TRIM_SECONDS))[0]:
+                    return_free_memory()  # such as that of large answers
             log("draining")
         finally:
             loading.cancel()

@@ -25,7 +25,7 @@ g (int64[1] n) => (float y) <float zero = {0}, float one = {1}, bool go = {1}> {
     y = Loop<body = b (int64 i, bool c, float v) => (bool d, float w) {
         d = Identity(c) w = Add(v, one) }>(trips, go, zero) }"""
 OUTER_SUM = """<ir_version: 8, opset_import: ["": 17]>
-g (float[N,1] a, float[1,M] b) => (float y) { all = Add(a, b) y = ReduceMax<keepdims = 0>(all) }"""
+g (float[N,1] a, float[1,M] b) => (float y) { all = Add(a, b) y = ReduceSum<keepdims = 0>(all) }"""
 COLLECTING_LOOP = """<ir_version: 8, opset_import: ["": 17]>
 g (float[N,1] a, float[1,M] b) => (float y) <bool go = {1}> {
     trips = Size(a)
@@ -167,7 +167,7 @@ def limited(tmp_path_factory):
         onnx.save(onnx.parser.parse_model(text), root / name / "1/model.onnx")
     write_net(root / "net/1", [make_op("Add", ["a", "b"], ["y"])], {})
     environment = {"C2CONV_MAX_FILL_BYTES": "100000000"}
-    with Server(root, "--max-run-mb", 512, "--threads", 1, environment=environment) as running:
+    with Server(root, "--max-run-mb", 1024, "--threads", 1, environment=environment) as running:
         yield running
     assert not running.events("engine_lost")
 
@@ -194,12 +194,13 @@ def test_a_run_cannot_grow_past_the_limit(limited, model, small):
     assert (status, "--max-run-mb" in refusal["error"]) == (413, True)
     assert resident_bytes(limited) < usual + 3e8
     assert grow(limited, model, 1)[1]["outputs"][0]["data"] == [small]
+    assert grow(limited, model, 1500)[0] == 200
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds the limit")
 def test_an_idle_model_gives_back_what_a_large_run_took(limited):
     usual = resident_bytes(limited)
-    assert grow(limited, "broadcast", 10_000)[1]["outputs"][0]["data"] == [2]
+    assert grow(limited, "broadcast", 12_000)[0] == 200
     wait_until(lambda: resident_bytes(limited) < usual + 1e8, pause=0.3)
     assert grow(limited, "broadcast", 1)[1]["outputs"][0]["data"] == [2]
 
