@@ -103,7 +103,7 @@ def _parse(path: Path) -> Any:
     try:
         text = bytes(map_file(path)).decode("utf-8-sig")
         message = text_format.Parse(text, _Message(), allow_unknown_field=True)
-    except (text_format.ParseError, UnicodeError, RecursionError) as error:
+    except (text_format.ParseError, ValueError, RecursionError) as error:
         raise FileError(f"{CONFIG_FILE} is malformed: {str(error)[:300]}") from None
     ignored: dict[str, None] = {}
     for setting, value in _settings(text):

@@ -93,6 +93,7 @@ def configured(text):
         (lambda version: (version / "init_net.pb").unlink(), "nothing supplies the weights"),
         (lambda version: write_net(version, [make_op("Odd", ["x"], ["y"])], {}), "Odd"),
         (configured("max_batch_size: many"), "config.pbtxt is malformed"),
+        (configured("input { data_type: 2147483648 }"), "config.pbtxt is malformed"),
         (configured('input [{ name: "z" dims: [4] }]'), "no blob named 'z'"),
         (configured("sequence_batching { oldest {} }"), "sequence_batching"),
         (configured("version_policy { specific { versions: 7 } }"), r"versions \[7\]"),
