@@ -11,6 +11,7 @@ import c2conv
 from c2conv.errors import FileError, LimitError, ModelError
 from c2conv.formats.pickles import read_pickle
 from c2conv.loading.sources import load_model
+from c2conv.netdef.build import make_op
 
 ADD = b'op { type: "Add" input: ["x", "s"] output: "y" }'
 YES = 'op { type: "ConstantFill" output: "k" arg {name: "dtype" i: 5} arg {name: "value" i: 1} }'
@@ -48,6 +49,29 @@ def forever(body):
 def test_an_init_net_is_stopped(init, limit):
     with pytest.raises(LimitError, match=f"the init net needs .*C2CONV_MAX_{limit}"):
         c2conv.prepare(ADD, init.encode())
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [("PackRecords", "empty_rows", "p"), ("UnPackRecords", "p", "s")],
+        [("CreateTreeCursor", "", "c"), ("ComputeOffset", "c empty_rows", "s")],
+        [("CreateTreeCursor", "", "c"), ("SortAndShuffle", "c empty_rows", "s")],
+        [("CreateBlobsQueue", "", "q"), *[("EnqueueBlobs", "q s", "s")] * 300],
+        [("KeyValueToMap", "keys keys", "m"), ("MapToKeyValue", "m", "s values")],
+    ],
+    ids=lambda ops: ops[-1][0],
+)
+def test_what_a_data_operator_keeps_or_walks_through_counts(ops):
+    fills = [
+        make_op("ConstantFill", [], ["empty_rows"], shape=[100_000, 0]),
+        make_op("ConstantFill", [], ["keys"], shape=[1, 50_000], dtype=2, value=1),
+        make_op("ConstantFill", [], ["s"], shape=[1000]),
+    ]
+    settings = {"fields": ["a"], "capacity": 1000, "sort_by_field_idx": -1}
+    others = [make_op(kind, i.split(), o.split(), **settings) for kind, i, o in ops]
+    with pytest.raises(LimitError, match="the init net needs"):
+        c2conv.prepare(ADD, c2conv.NetDef(op=fills + others))
 
 
 def test_a_product_counts_as_more_work_than_its_bytes(monkeypatch):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from c2conv.budget import STEP_WORK, Budget, bytes_in, is_view
 from c2conv.errors import ModelError, OperatorError, UnsupportedError, listed
 from c2conv.netdef.blobs import Blob, stored
@@ -14,7 +16,7 @@ from c2conv.ops.core.inference import cost_of, graph_of, holds_its_results, infe
 from c2conv.ops.core.types import TensorType
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import KernelFunction, call, calls_through, read_only, require_kernels
-from c2conv.runtime.file_access import files_are_allowed, refuse_file_operators
+from c2conv.runtime.file_access import FILE_OPERATORS, files_are_allowed, refuse_file_operators
 from c2conv.runtime.kernels.tensor.load_save import locate_blobs
 from c2conv.runtime.registry import KERNELS
 
@@ -98,6 +100,17 @@ def _run_within_budget(nodes: list[Node], values: dict[str, Blob]) -> dict[str, 
     return values
 
 
+def _cost_of_keeping(inputs: Sequence[Blob]) -> tuple[int, int]:
+    """Return the most bytes and work that a queue, a map or a data set needs for these inputs.
+
+    Its outputs do not show what it keeps. It may make a Python object for each element, or for each
+    row, also where the rows are empty.
+    """
+    arrays = [blob for blob in map(stored, inputs) if isinstance(blob, np.ndarray)]
+    count = sum(max([array.size, *array.shape[:1]]) for array in arrays)
+    return 200 * count, 2000 * count
+
+
 class _MeteredContext(Context):
     """Charges each operator of an init net to a budget, and each pass through a nested net."""
 
@@ -117,6 +130,8 @@ class _MeteredContext(Context):
         types = [TensorType.of(blob, constant=True) for blob in inputs]
         size, work = cost_of(op, types, infer_op(op, types))
         is_nested = self._depth > 0
+        if KERNELS.require(op).stateful and op.type not in FILE_OPERATORS:
+            self._budget.spend(self.task, *_cost_of_keeping(inputs))
         is_stored = not is_nested and (holds_its_results(op) or op.type == "Load")
         if not is_stored:
             self._budget.check(self.task, size, work)
