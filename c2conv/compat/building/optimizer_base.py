@@ -12,6 +12,7 @@ import numpy as np
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import core, scope, utils
 from c2conv.compat.python.modeling.parameter_info import ParameterInfo
+from c2conv.errors import warn
 
 AuxOptimizerParams = namedtuple("AuxOptimizerParams", ["local", "shared"])
 
@@ -126,6 +127,9 @@ class Optimizer:
 class ScheduledOptimizer(Optimizer):
     """An optimizer whose rate `alpha` follows a policy. Unknown keywords are that policy's."""
 
+    _not_applied: tuple[str, ...] = ()
+    """The options of this class that Caffe2's form of the optimizer passes over."""
+
     def __init__(
         self,
         alpha: float,
@@ -142,6 +146,10 @@ class ScheduledOptimizer(Optimizer):
         self.alpha, self.policy, self.init_kwargs = alpha, policy, kwargs
         self.sparse_dedup_aggregator = sparse_dedup_aggregator
         self.lars, self.rowWise, self.engine = lars, rowWise, engine
+        for name in self._not_applied:
+            if getattr(self, name) is not None:
+                warn(f"as in Caffe2, {type(self).__name__} does not apply {name!r}")
+                setattr(self, name, None)
 
     def scale_learning_rate(self, scale: float) -> None:
         self.alpha *= scale

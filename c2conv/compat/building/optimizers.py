@@ -149,6 +149,8 @@ class WngradOptimizer(_ReportingOptimizer):
 
 
 class AdamOptimizer(ScheduledOptimizer):
+    _not_applied = ("lars",)
+
     def __init__(
         self,
         alpha: float = 0.001,
@@ -204,6 +206,8 @@ class AdamOptimizer(ScheduledOptimizer):
 
 
 class DecayAdagradOptimizer(ScheduledOptimizer):
+    _not_applied = ("lars", "sparse_dedup_aggregator")
+
     def __init__(
         self,
         alpha: float = 0.01,
@@ -234,6 +238,8 @@ class DecayAdagradOptimizer(ScheduledOptimizer):
 
 
 class AdadeltaOptimizer(ScheduledOptimizer):
+    _not_applied = ("lars",)
+
     def __init__(
         self, alpha: float = 0.01, epsilon: float = 1e-4, decay: float = 0.95, **kwargs: Any
     ) -> None:
@@ -249,6 +255,8 @@ class AdadeltaOptimizer(ScheduledOptimizer):
 
 
 class RmsPropOptimizer(ScheduledOptimizer):
+    _not_applied = ("lars",)
+
     def __init__(
         self,
         alpha: float = 0.01,
@@ -332,6 +340,8 @@ class GFtrlOptimizer(FtrlOptimizer):
 
 class YellowFinOptimizer(ScheduledOptimizer):
     """Momentum SGD that tunes its own rate and momentum, which start at `alpha` and `mu`."""
+
+    _not_applied = ("lars",)
 
     def __init__(
         self,

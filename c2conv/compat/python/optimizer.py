@@ -34,6 +34,7 @@ from c2conv.compat.building.optimizers import (
 from c2conv.compat.python import core, workspace
 from c2conv.compat.python.model_helper import ModelHelper
 from c2conv.compat.python.modeling.parameter_info import ParameterInfo
+from c2conv.errors import warn
 from c2conv.netdef.schema import DeviceOption
 
 _INJECTION = "lr_injection"
@@ -116,16 +117,33 @@ def _builder(kind: Any) -> Any:
     return build
 
 
-build_adadelta = _builder(AdadeltaOptimizer)
-build_adagrad = _builder(AdagradOptimizer)
+def _builder_with_parameters(kind: Any) -> Any:
+    """Some builders have a third argument, which shifts the others and which Caffe2 never reads."""
+
+    def build(
+        model: ModelHelper,
+        base_learning_rate: float,
+        parameters: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Optimizer:
+        if parameters is not None:
+            warn("as in Caffe2, the optimizer updates all parameters, and not only `parameters`")
+        return _builder(kind)(model, base_learning_rate, *args, **kwargs)
+
+    return build
+
+
+build_adadelta = _builder_with_parameters(AdadeltaOptimizer)
+build_adagrad = _builder_with_parameters(AdagradOptimizer)
 build_adam = _builder(AdamOptimizer)
 build_decay_adagrad = _builder(DecayAdagradOptimizer)
 build_fp16_sgd = _builder(FP16SgdOptimizer)
 build_multi_precision_sgd = _builder(MultiPrecisionSgdOptimizer)
 build_rms_prop = _builder(RmsPropOptimizer)
 build_sgd = _builder(SgdOptimizer)
-build_storm = _builder(StormOptimizer)
-build_wngrad = _builder(WngradOptimizer)
+build_storm = _builder_with_parameters(StormOptimizer)
+build_wngrad = _builder_with_parameters(WngradOptimizer)
 
 
 def build_ftrl(model: ModelHelper, engine: str = "SIMD", **kwargs: Any) -> Optimizer:

@@ -1,6 +1,7 @@
 """The rarer optimizers and options, regularizers, net modifiers and a model made of layers."""
 
 import json
+import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,6 +65,7 @@ def optimized(build, fetched=(), sparse=True, dense=True, **options):
     return train(model, *build(model, **options).get_auxiliary_parameters().local, *fetched)
 
 
+warnings.filterwarnings("ignore", "as in Caffe2, .* does not apply 'lars'")
 o, rate = optimizer, {"base_learning_rate": 0.1}
 scaling = SimpleNamespace(stepsize=2, upper_bound_iter=9, scale=0.5, to_aux=True)
 rowwise = {"dense": False, "rowWise": True, "weight_decay": 0.3, **rate}
@@ -82,6 +84,11 @@ out = {
     "counter": optimized(o.build_adagrad, counter_halflife=5, **rowwise),
     "radam": optimized(o.build_adam, enableRAdam=True, **rate),
     "smart_decay": optimized(o.build_adam, dense=False, use_smart_decay=True, **rate),
+    "adam_without_lars": optimized(o.build_adam, lars=0.5, **rate),
+    "adadelta_without_lars": optimized(o.build_adadelta, lars=0.5, **rate),
+    "rms_prop_without_lars": optimized(o.build_rms_prop, sparse=False, lars=0.5, **rate),
+    "decay_without_lars": optimized(o.build_decay_adagrad, lars=0.5, **rate),
+    "by_position": optimized(lambda model: o.build_adagrad(model, 0.1, None, 0.01)),
     "adaption": optimized(o.build_adam, use_lr_adaption=True, **rate),
 }
 
