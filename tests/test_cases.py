@@ -117,6 +117,9 @@ def test_every_pure_operator_has_a_case():
     not_in_caffe2 = {("RecurrentNetworkBackward", "")}  # tests/compat checks its results
     # Detectron's operators need a GPU, and ours are in no Caffe2. See test_detectron_operators.py.
     detectrons = "AffineNd GroupSpatialSoftmax PSRoIPool RoIPoolF SpatialNarrowAs UpsampleNearest"
+    # For these, see test_detection_losses.py and test_pool_with_index.py.
+    detectrons += " SelectSmoothL1Loss SigmoidCrossEntropyLoss SigmoidFocalLoss SmoothL1Loss"
+    detectrons += " SoftmaxFocalLoss MaxPoolWithIndex"
     not_in_caffe2 |= {k for k in ours if k[0] in detectrons.split() or k[0].startswith("c2conv.")}
     # Their gradients need one too. tests/compat checks them against central differences.
     on_a_gpu = [*detectrons.split(), "RoIAlignRotated", "RoIPool"]

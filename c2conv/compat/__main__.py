@@ -4,21 +4,8 @@ import os
 import runpy
 import sys
 
-import numpy as np
-
 from c2conv.compat import install
-
-# Scripts of Caffe2's time use these, and the NumPy that c2conv needs has dropped them.
-_OLD_NUMPY_NAMES = {
-    **{kind.__name__: kind for kind in (complex, float, int, object, str)},
-    "Inf": np.inf,
-    "NaN": np.nan,
-    "asscalar": lambda array: array.item(),
-    "float_": np.float64,
-    "product": np.prod,
-    "string_": np.bytes_,
-    "unicode_": np.str_,
-}
+from c2conv.compat.execution.old_numpy import restore_names
 
 
 def main(arguments: list[str]) -> None:
@@ -30,7 +17,7 @@ def main(arguments: list[str]) -> None:
         sys.exit(f"error: there is no script {arguments[0]!r}. Check the path")
     else:
         install()
-        vars(np).update(_OLD_NUMPY_NAMES)
+        restore_names()
         sys.argv, sys.path[0] = arguments, os.path.dirname(os.path.realpath(arguments[0]))
         runpy.run_path(arguments[0], run_name="__main__")
 

@@ -82,6 +82,8 @@ def appending(path: Path, db_type: str, label: str) -> Iterator[Commit]:
         raise _unwritable(label, error) from None
     with database:
         yield commit
+        if kind == "LMDB":  # its commits did not wait for the disk
+            database.sync(True)
 
 
 def _unwritable(label: str, error: Exception) -> FileError:

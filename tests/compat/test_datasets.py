@@ -9,6 +9,10 @@ import pytest
 
 import c2conv
 from c2conv.compat.python import core, dataset, schema, workspace
+from c2conv.compat.python.cached_reader import CachedReader
+from c2conv.compat.python.pipeline import pipe
+from c2conv.compat.python.session import LocalSession
+from c2conv.compat.python.task import TaskGroup
 from tests.support.databases import run
 
 
@@ -120,3 +124,23 @@ def test_a_text_file_as_editors_save_it(tmp_path, content):
 def test_a_bad_text_file_is_refused(tmp_path, content, message):
     with pytest.raises(RuntimeError, match=message):
         read_text(tmp_path / "text", content)
+
+
+def test_a_cached_reader_keeps_its_first_source_until_it_is_overwritten(tmp_path):
+    def read_through_cache(numbers, **options):
+        init = core.Net("init")
+        column = schema.Struct(("n", np.int32(numbers)))
+        source = dataset.Dataset(schema.ConstRecord(init, column))
+        target = dataset.Dataset(column.clone_schema())
+        target.init_empty(init)
+        workspace.RunNetOnce(init)
+        reader = CachedReader(source.reader(), str(tmp_path / "cache"), "minidb", batch_size=2)
+        LocalSession().run(reader.build_cache_step(**options))
+        with TaskGroup() as copying:
+            pipe(reader, target.writer(), num_threads=2)
+        LocalSession().run(copying)
+        return sorted(workspace.FetchBlob(target.content().n()).tolist())
+
+    assert read_through_cache([1, 2, 3, 4, 5]) == [1, 2, 3, 4, 5]
+    assert read_through_cache([6, 7]) == [1, 2, 3, 4, 5]
+    assert read_through_cache([6, 7], overwrite=True) == [6, 7]

@@ -39,8 +39,11 @@ def test_a_script_gets_its_arguments_and_its_neighbours_and_its_exit_code(tmp_pa
 
 def test_a_script_finds_the_names_that_numpy_had(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text("import numpy as np; print(np.asscalar(np.ones(1, np.int) * 2))")
-    assert python("-m", "c2conv.compat", script).stdout == "2\n"
+    script.write_text(
+        "import numpy as np; print(np.asscalar(np.ones(1, np.int) * 2), "
+        "np.fromstring(b'ab', dtype=np.uint8), np.fromstring('1 2', int, sep=' '))"
+    )
+    assert python("-m", "c2conv.compat", script).stdout == "2 [97 98] [1 2]\n"
 
 
 IMPORTS = """

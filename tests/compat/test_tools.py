@@ -1,10 +1,13 @@
 """What scripts use beside nets, where Caffe2 has no printed result to compare with."""
 
 import json
+import pickle
 import subprocess
 import sys
 import threading
 import zipfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,18 +16,23 @@ import pytest
 import c2conv
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import (
+    brew,
     core,
     dyndep,
     memonger,
     model_helper,
     net_drawer,
+    optimizer,
     rnn_cell,
+    utils,
     workspace,
 )
 from c2conv.compat.python.layer_model_helper import LayerModelHelper
 from c2conv.compat.python.models.download import ModelDownloader
 from c2conv.compat.python.onnx import backend
 from c2conv.compat.python.schema import Struct
+from c2conv.compat.python.session import LocalSession
+from c2conv.errors import ModelWarning
 
 
 def test_a_preferred_engine_is_used_where_it_has_a_kernel():
@@ -197,3 +205,71 @@ def test_drawings_have_a_node_for_each_value_and_keep_names_as_text():
     assert [edge.get_style() for edge in net_drawer.GetPlanGraph(plan).get_edges()] == [
         "dashed"
     ] * 4
+
+
+def test_a_blob_of_one_element_converts_to_a_number_and_is_otherwise_a_plain_array():
+    workspace.FeedBlob("lr", np.float32([[2.5]]))
+    lr, plain = workspace.FetchBlob("lr"), np.float32([[2.5]])
+    assert (float(lr), int(lr), float(lr * 2), repr(lr)) == (2.5, 2, 5, repr(plain))
+    assert (type(lr * np.ones(3)), type(lr.sum())) == (np.ndarray, np.float32)
+    for protocol in (2, pickle.HIGHEST_PROTOCOL):
+        assert pickle.dumps(lr, protocol) == pickle.dumps(plain, protocol)
+
+
+def test_detectron_finds_its_library_and_its_statistics():
+    name = "lib/libcaffe2_detectron_ops_gpu.so"
+    library = next(path for folder in sys.path if (path := Path(folder, name)).exists())
+    dyndep.InitOpsLibrary(str(library))
+    assert str(library) in dyndep.GetImportedOpsLibraries()
+    assert utils.GetGPUMemoryUsageStats()["max_by_gpu"][:8].max() == 0
+    assert workspace.GetCUDAVersion() == 0
+
+
+def test_a_python_operator_may_switch_workspaces_in_a_sessions_own():
+    def look(inputs, outputs):
+        with workspace.WorkspaceGuard("aside"):
+            seen.append(workspace.HasBlob("private"))
+        seen.extend([workspace.HasBlob("private"), workspace.CurrentWorkspace()])
+
+    net, seen = core.Net("looking"), []
+    net.Python(look)([net.Const(1, "private")], [])
+    own = workspace.Workspace()
+    LocalSession(own).run(net)
+    assert seen == [False, True, workspace.CurrentWorkspace()]
+
+
+def test_a_python_operator_names_an_input_that_is_no_tensor():
+    workspace.FeedBlob("text", "abc")
+    with pytest.raises(RuntimeError, match="input 'text' is no tensor"):
+        workspace.RunOperatorOnce(core.CreatePythonOperator(print, ["text"], []))
+
+
+def test_seeds_by_definition_differ_and_do_not_depend_on_the_place():
+    def seeds(*names):
+        net = core.Net("seeded")
+        for name in names:
+            net.GaussianFill([], name, shape=[1])
+        net.set_rand_seed(1, sequence_seed=False, seed_on_op_def=True)
+        return [op.device_option.random_seed for op in net.Proto().op]
+
+    assert seeds("a", "b") == seeds("b", "a")[::-1]
+    assert len(set(seeds("a", "b"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("build", "option"),
+    [(optimizer.build_adam, {"lars": 0.5}), (optimizer.build_adagrad, {"parameters": ["y_w"]})],
+)
+def test_an_option_that_caffe2_passes_over_gives_a_warning(build, option):
+    model = model_helper.ModelHelper()
+    model.AddGradientOperators([brew.packed_fc(model, "x", "y", 2, 1)])
+    with pytest.warns(ModelWarning, match=f"as in Caffe2.*{next(iter(option))}"):
+        build(model, 0.1, **option)
+
+
+def test_blobs_are_reset_and_converted_from_caffe():
+    blob = SimpleNamespace(num=0, shape=SimpleNamespace(dim=[2, 1]), data=[1, 2])
+    workspace.FeedBlob("x", utils.CaffeBlobToNumpyArray(blob))
+    assert workspace.FetchBlob("x").tolist() == [[1], [2]]
+    utils.ResetBlobs(["x"])
+    assert b"uninitialized" in workspace.FetchBlob("x")

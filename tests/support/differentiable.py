@@ -295,4 +295,14 @@ def examples():
     yield e("BatchPermutation", x(3, 2), i(2, 0, 1))
     yield e("UpsampleNearest", x(1, 2, 2, 3), scale=2, recorded=False)
     yield e("SpatialNarrowAs", x(1, 2, 3, 3), x(1, 2, 2, 1), recorded=False)
+    yield e("MaxPoolWithIndex", x(1, 2, 3, 4), outputs=2, kernel=2, pad=1, recorded=False)
+    labels, count = i(1, -1, 0, 2).reshape(1, 2, 1, 2), np.array([3], "float32")
+    for name, inputs, arguments in [
+        ("SigmoidCrossEntropyLoss", [x(2, 2), i(1, 0, -1, 1)], {}),
+        ("SmoothL1Loss", [x(2, 3), x(2, 3) / 2, p(2, 3), p(2, 3)], {"beta": 0.7}),
+        ("SelectSmoothL1Loss", [x(1, 5, 2, 2), x(1, 4), i([0, 1, 1, 0]).astype("f"), count], {}),
+        ("SigmoidFocalLoss", [x(1, 4, 1, 2), labels, count], {"num_classes": 2, "gamma": 2.0}),
+        ("SoftmaxFocalLoss", [x(1, 6, 1, 2), labels, count], {"num_classes": 3, "outputs": 2}),
+    ]:
+        yield e(name, *inputs, scale=5.0, recorded=False, **arguments)
     yield e("GroupSpatialSoftmax", x(1, 6, 1, 2), num_classes=3, recorded=False)

@@ -83,6 +83,9 @@ def fc(
     return model.net.FC([blob_in, *params], blob_out, **kwargs)
 
 
+LAYERS["packed_fc"] = fc  # PackedFC was FC with its weights laid out for MKL
+
+
 def _convolution(op_type: str, rank: int | None) -> Layer:
     def layer(
         model: ModelHelper,
@@ -199,6 +202,14 @@ def fused_8bit_rowwise_quantized_to_float(model: ModelHelper, blob_in: Any, blob
 
 
 @_layer
+def max_pool_with_index(
+    model: ModelHelper, blob_in: Any, blob_out: Any, order: str = "NCHW", **kwargs: Any
+) -> Any:
+    outputs = [blob_out, blob_out + "_index"]
+    return model.net.MaxPoolWithIndex(blob_in, outputs, order=order, **kwargs)[0]
+
+
+@_layer
 def dropout(model: ModelHelper, blob_in: Any, blob_out: Any, **kwargs: Any) -> Any:
     if "is_test" not in kwargs:
         raise AssertionError("dropout needs the argument is_test")
@@ -278,8 +289,17 @@ def moments_with_running_stats(
 
 
 @_layer
-def spatial_bn(model: ModelHelper, blob_in: Any, blob_out: Any, dim_in: int, **kwargs: Any) -> Any:
+def spatial_bn(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    init_scale: float = 1.0,
+    init_bias: float = 0.0,
+    **kwargs: Any,
+) -> Any:
     blob_out = blob_out or model.net.NextName()
+    kwargs |= {"init_scale": init_scale, "init_bias": init_bias}
     params = _scale_and_bias(model, blob_out, dim_in, kwargs)
     running = _running_statistics(model, blob_out, dim_in, kwargs)
     inputs = [blob_in, *params, *running]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -331,8 +332,13 @@ class Net(NetRecords):
     def set_rand_seed(
         self, seed: int = 100, sequence_seed: bool = True, seed_on_op_def: bool = False
     ) -> None:
+        """Seed each operator: by its place, by its definition, or else all alike."""
+        if sequence_seed and seed_on_op_def:
+            raise AssertionError("seed_on_op_def needs sequence_seed=False")
         for index, op in enumerate(self._net.op):
             op.device_option.random_seed = seed + index * sequence_seed
+            if seed_on_op_def:
+                op.device_option.random_seed = zlib.crc32(op.SerializeToString())
 
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
         device = DeviceOption(device_type=caffe2_pb2.CUDA, device_id=gpu_id)

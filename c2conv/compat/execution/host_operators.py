@@ -72,6 +72,11 @@ def bind_python(op: Op) -> tuple[Callable[..., object], PythonFunctions]:
 def run_python(store: Store, op: Op, inputs: Sequence[Blob]) -> None:
     """Call the function of a Python or PythonGradient operator, and store what it wrote."""
     function, functions = op.decoded(bind_python)
+    for name, blob in zip(op.inputs, inputs):
+        if not isinstance(blob, np.ndarray):
+            raise InvalidError(
+                f"its input {name!r} is no tensor. Use pass_workspace=True", op.place
+            )
     tensors = {name: Tensor(blob) for name, blob in zip(op.inputs, inputs)}
     for name in set(op.outputs) - tensors.keys():
         old = store.blobs.get(name)

@@ -15,8 +15,9 @@ Gradient: TypeAlias = str | GradientSlice
 
 # Their outputs after the first are indices, sizes or masks, through which no gradient flows.
 _DISCRETE_EXTRA_OUTPUTS = frozenset(
-    """AddPadding BooleanMask Concat DepthConcat Dropout FlexibleTopK LengthsTopK PackSegments
-    PSRoIPool RemovePadding Reshape RoIPool RoIPoolF SparseToDenseMask TopK""".split()  # noqa: SIM905
+    """AddPadding BooleanMask Concat DepthConcat Dropout FlexibleTopK LengthsTopK MaxPoolWithIndex
+    PackSegments PSRoIPool RemovePadding Reshape RoIPool RoIPoolF SparseToDenseMask
+    TopK""".split()  # noqa: SIM905
 )
 
 

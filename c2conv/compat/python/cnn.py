@@ -55,6 +55,8 @@ class CNNModelHelper(ModelHelper):
     Iter = _method("iter")
     LRN = _method("lrn")
     MaxPool = _method("max_pool")
+    MaxPoolWithIndex = _method("max_pool_with_index")
+    PackedFC = _method("packed_fc")
     PRelu = _method("prelu")
     Relu = _method("relu")
     Softmax = _method("softmax")

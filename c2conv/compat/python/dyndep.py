@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 
 from c2conv.compat import missing_from
 from c2conv.errors import warn
 
 _BUILT_IN = re.compile("detectron|dnnlowp|store_handler|gloo|nccl|mpi_ops|video_ops")
 _libraries: set[str] = set()
+
+# Detectron looks for its library under each folder of sys.path, and stops if it finds none. This
+# folder has a placeholder of that name.
+sys.path.append(os.path.join(os.path.dirname(os.path.dirname(__file__)), "libraries"))
 
 __getattr__ = missing_from(__name__)
 

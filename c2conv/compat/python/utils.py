@@ -14,6 +14,7 @@ from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from c2conv.compat import missing_from
+from c2conv.compat.execution.workspaces import Workspace
 from c2conv.compat.python import scope
 from c2conv.formats.blob_protos import Chunk, decode_chunk, encode_chunk
 from c2conv.netdef.blobs import Array
@@ -64,6 +65,12 @@ def NumpyArrayToCaffe2Tensor(arr: Array, name: str | None = None) -> TensorProto
     return tensor
 
 
+def CaffeBlobToNumpyArray(blob: Any) -> Array:
+    """Convert a BlobProto of Caffe, whose older form has four named sizes and no `shape`."""
+    shape = (blob.num, blob.channels, blob.height, blob.width) if blob.num else blob.shape.dim
+    return np.array(blob.data, np.float32).reshape(shape)
+
+
 def NHWC2NCHW(tensor: Array) -> Array:
     return np.moveaxis(tensor, -1, 1)
 
@@ -105,6 +112,21 @@ def BuildUniqueMutexIter(
             mutex = init_net.CreateMutex([], iter_mutex or ITERATION_MUTEX_NAME)
             net.AtomicIter([mutex, name], name)
     return init_net.GetBlobRef(name)
+
+
+def ResetBlobs(blobs: Iterable[object]) -> None:
+    """Free the memory of some blobs. They stay in the workspace, without a value."""
+    for name in map(str, blobs):
+        Workspace.current.store.blobs[name] = None
+
+
+def GetGPUMemoryUsageStats() -> dict[str, Any]:
+    """Return the bytes of the blobs on each of the 16 GPUs that Caffe2 allows.
+
+    They are all 0, since blobs stay on the CPU here. An engine's own memory is not counted.
+    """
+    by_gpu = {name: np.zeros(16, np.int64) for name in ("total_by_gpu", "max_by_gpu")}
+    return by_gpu | {"total": np.int64(0), "max_total": np.int64(0)}
 
 
 class DebugMode:

@@ -36,12 +36,13 @@ from c2conv.compat.execution.immediate import (  # noqa: F401
     StartImmediate,
     StopImmediate,
 )
+from c2conv.compat.execution.old_numpy import as_fetched
 from c2conv.compat.execution.shapes import infer_blobs
 from c2conv.compat.execution.state import RunError, Store, as_runtime_errors
 from c2conv.compat.execution.workspaces import Workspace, net_of, plan_of, proto_of
 from c2conv.compat.proto import caffe2_pb2
 from c2conv.compat.python import scope, utils
-from c2conv.errors import InputError
+from c2conv.errors import InputError, listed
 from c2conv.netdef.blobs import DATA_TYPES, Array, Quantized, dtype_of
 from c2conv.netdef.net import Op
 from c2conv.netdef.schema import DeviceOption, OperatorDef, TensorProto
@@ -59,7 +60,8 @@ use_mkldnn = has_mkldnn = True
 """Scripts ask this before they use the IDEEP device, which is the CPU here."""
 Int8Tensor = namedtuple("Int8Tensor", ["data", "scale", "zero_point"])
 
-_workspaces = {"default": Workspace.current}
+_current_name = "default"
+_workspaces = {_current_name: Workspace.current}
 _missing = missing_from(__name__)
 
 
@@ -77,6 +79,11 @@ def GetCuDNNVersion() -> int:
     return 0
 
 
+def GetCUDAVersion() -> int:
+    """Return 0, as a Caffe2 without CUDA does."""
+    return 0
+
+
 def GlobalInit(args: Sequence[str]) -> None:
     """Caffe2's flags set its logging and its allocators, and change no result."""
 
@@ -90,24 +97,29 @@ def Workspaces() -> list[str]:
 
 
 def CurrentWorkspace() -> str:
-    return next(name for name, each in _workspaces.items() if each is Workspace.current)
+    """Return the name last switched to. A session's own workspace has none, and keeps that one."""
+    return _current_name
 
 
 def SwitchWorkspace(name: str | bytes, create_if_missing: bool = False) -> None:
+    global _current_name
     name = StringifyBlobName(name)
     if name not in _workspaces and not create_if_missing:
         raise RunError(f"there is no workspace {name!r}. Pass create_if_missing=True")
-    Workspace.current = _workspaces.setdefault(name, Workspace())
+    _current_name, Workspace.current = name, _workspaces.setdefault(name, Workspace())
 
 
 @contextmanager
 def WorkspaceGuard(workspace_name: str) -> Iterator[None]:
-    before = CurrentWorkspace()
+    name, before = CurrentWorkspace(), Workspace.current
+    is_unnamed = before is not _workspaces[name]
     SwitchWorkspace(workspace_name, True)
     try:
         yield
     finally:
-        SwitchWorkspace(before)
+        SwitchWorkspace(name)
+        if is_unnamed:  # a session's own
+            Workspace.current = before
 
 
 def RootFolder() -> str:
@@ -160,7 +172,7 @@ def FeedBlob(name: object, arr: Any, device_option: DeviceOption | None = None) 
 
 
 def FetchBlob(name: object) -> Any:
-    return Workspace.current.fetch_blob(StringifyBlobName(name))
+    return as_fetched(Workspace.current.fetch_blob(StringifyBlobName(name)))
 
 
 def FetchBlobs(names: Iterable[object]) -> list[Any]:
@@ -334,6 +346,8 @@ def InferShapesAndTypes(
     """From `blob_dimensions`, or else from the workspace's blobs. Unknown blobs are left out."""
     store = Workspace.current.store
     shapes = {str(name): shape for name, shape in (blob_dimensions or {}).items()}
+    if shapeless := [str(name) for name in blob_types or () if str(name) not in shapes]:
+        raise InputError(f"blob_types has {listed(shapeless)}, and blob_dimensions does not")
     known = {
         str(n): TensorType(dtype_of(t), tuple(shapes[str(n)]))
         for n, t in (blob_types or {}).items()

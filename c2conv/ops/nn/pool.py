@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from c2conv.errors import InvalidError, UnsupportedError
-from c2conv.netdef.blobs import FLOATS
+from c2conv.netdef.blobs import FLOATS, INT32
 from c2conv.netdef.net import Op
 from c2conv.ops.core import arguments, rows, windows
 from c2conv.ops.core.dims import Shape
@@ -66,6 +66,14 @@ def pool_demands(op: Op, result: Demand, inputs: Inputs) -> Sequence[Demand]:
 def pool(op: Op, x: TensorType) -> TensorType:
     check_dtype(x, FLOATS)
     return x.like(pool_shape(op, x))
+
+
+@shape_rule("MaxPoolWithIndex", demands=pool_demands, data={0}, keeps_rows=rows.per_image)
+def pool_with_index(op: Op, x: TensorType) -> list[TensorType]:
+    check_tensor(x, FLOATS, 4)
+    if is_nhwc(op):
+        raise InvalidError("it takes only the order NCHW")
+    return [TensorType(dtype, pool_shape(op, x)) for dtype in (x.dtype, INT32)]
 
 
 def exponent(op: Op) -> float:

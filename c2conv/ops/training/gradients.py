@@ -54,13 +54,16 @@ SIGNATURES = ELEMENTWISE | _table(
         "g0 g1 x0 y0 > x0": "Moments",
         "x0 g0 > x0": "AveragedLoss LpNorm Normalize SumElements UpsampleNearest",
         "x0 x1 g0 > x0": """BatchGather CosineEmbeddingCriterion CrossEntropy LabelCrossEntropy
-            RoIAlign RoIAlignRotated SpatialNarrowAs""",
+            RoIAlign RoIAlignRotated SigmoidCrossEntropyLoss SpatialNarrowAs""",
         "x0 x1 g0 > x0 x1": """CosineSimilarity DotProduct DotProductWithPadding L1Distance
             SquaredL2Distance""",
         "x0 x1 g0 > x1 x2 x0": "FC FCTransposed",
         "x0 x1 g0 x2? > x0": "PairWiseLoss",
         "x0 x1 g0 y1 > x0": "FlexibleTopK",
         "x0 x1 g0 y3 y4 > x0 x1 x2": "SpatialBN",
+        "x0 x1 x2 g0 > x0": "SigmoidFocalLoss",
+        "x0 x1 x2 x3 g0 > x0": "SelectSmoothL1Loss SmoothL1Loss",
+        "x0 x1 x2 y1 g0 > x0": "SoftmaxFocalLoss",
         "x0 x1 x2 g0 > x0 x1": "MarginRankingCriterion",
         "x0 x1 x2 g0 y1? y2? > x0 x1 x2": "InstanceNorm",
         "x0 x1 x2? y0 g1 > x0": "SoftmaxWithLoss SpatialSoftmaxWithLoss",
@@ -71,6 +74,7 @@ SIGNATURES = ELEMENTWISE | _table(
             MaxPool1D MaxPool2D MaxPool3D ColwiseMax RowwiseMax""",
         "x0 y0 g0 x1 > x0": """SortedSegmentRangeLogMeanExp SortedSegmentRangeLogSumExp
             SortedSegmentRangeMax SortedSegmentRangeMean SortedSegmentRangeSum""",
+        "x0 g0 y1 > x0": "MaxPoolWithIndex",
         "x0 g0 x3? > x1": "SparseToDenseMask",
         "x0 x1 y1 g0 > x0": "PSRoIPool RoIPool RoIPoolF",
         "x0 x1 x2 x4 y1 y2 y3 g0 > x0 x1 x2": "TTSparseLengthsSum",

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from c2conv.netdef.blobs import Array
+from c2conv.netdef.blobs import INT32, Array
 from c2conv.netdef.net import Op
 from c2conv.ops.core.layout import is_nhwc
 from c2conv.ops.core.windows import Window
@@ -50,6 +50,23 @@ def max_pool(ctx: Context, op: Op, x: Array) -> Array:
     y = ctx.output(pool.pool_shape(op, x), x.dtype)
     fold_windows(ctx, op, x, np.maximum, -np.inf, y)
     return y
+
+
+@kernel("MaxPoolWithIndex")
+def max_pool_with_index(ctx: Context, op: Op, x: Array) -> list[Array]:
+    """An index is the place of a window's first maximum in its flattened plane."""
+    y, (height, width) = max_pool(ctx, op, x), x.shape[2:]
+    if (window := pool.pool_window(op, 2)) is None:
+        return [y, x.reshape(*y.shape, height * width).argmax(-1).astype(INT32)]
+    places = np.arange(height * width, dtype=INT32).reshape(1, 1, height, width)
+    values, places = (
+        patches(ctx, window, x, False, -np.inf),
+        patches(ctx, window, places, False, -1),
+    )
+    indices = np.full(y.shape, -1, INT32)
+    for i, j in np.ndindex(window.kernel):
+        np.copyto(indices, places[:, :, i, j], where=(indices < 0) & (values[:, :, i, j] == y))
+    return [y, indices]
 
 
 @kernel(*pool.AVERAGE_POOLS)

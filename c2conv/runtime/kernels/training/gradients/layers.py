@@ -17,6 +17,7 @@ from c2conv.ops.nn import conv, normalization, pool
 from c2conv.ops.nn.fc import elementwise_axis
 from c2conv.ops.training.gradients import forward_of, gradient_types, weight_results
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core import ragged
 from c2conv.runtime.kernels.core.convolution import convolve, input_gradient, weight_gradient
 from c2conv.runtime.kernels.core.float16 import in_float32
 from c2conv.runtime.kernels.core.windows import channels_first, patches
@@ -168,3 +169,14 @@ def affine_channel(ctx: Context, op: Op, dy: Array, *inputs: Array) -> list[Arra
     (x,) = images
     sums = (summed_like(terms, factors).reshape(scale.shape) for terms in (dy * x, dy))
     return [dy * factors, *sums]
+
+
+@kernel("MaxPoolWithIndexGradient")
+def max_pool_with_index(ctx: Context, op: Op, x: Array, dy: Array, indices: Array) -> Array:
+    """Scripts also use this operator to unpool."""
+    dims.same_shape(dy.shape, indices.shape)
+    dims.same_shape(dy.shape[:2], x.shape[:2])
+    area, is_taken = math.prod(x.shape[2:]), indices >= 0
+    ragged.check_indices(indices[is_taken], area)
+    sources = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], 1, 1) * area + indices
+    return np.bincount(sources[is_taken], dy[is_taken], x.size).astype(dy.dtype).reshape(x.shape)
