@@ -1,4 +1,4 @@
-"""What TensorRT 10.15 lacks, by its published table of operators and its bound on TopK.
+"""What TensorRT 10.15 lacks, by its published table and by the parser of TensorRT for RTX 1.7.
 
 No export has run on TensorRT, so this table knows nothing of what it computes wrongly.
 """
@@ -42,9 +42,19 @@ def _types_of(node: ir.Node) -> set[ir.DataType | None]:
     return {value.dtype for value in (*node.inputs, *node.outputs) if value is not None}
 
 
-def _reads_a_vector(node: ir.Node, analysis: Analysis) -> bool:
-    x = node.inputs[0]
+def _is_vector(x: ir.Value | None) -> bool:
     return x is not None and x.shape is not None and len(x.shape) == 1
+
+
+def _reads_a_vector(node: ir.Node, analysis: Analysis) -> bool:
+    return any(map(_is_vector, node.inputs))
+
+
+def _product_of_matrices(site: Site) -> Value:
+    a, b = site.input(0), site.input(1)
+    is_row, is_column = map(_is_vector, site.node.inputs)
+    y = (a.unsqueeze(0) if is_row else a).apply("MatMul", b.unsqueeze(1) if is_column else b)
+    return y.squeeze(*[-2] * is_row, *[-1] * is_column)
 
 
 def _as_a_column(site: Site) -> Value:
@@ -129,6 +139,13 @@ FAULTS = (
         ("ArgMax", "ArgMin"),
         _reads_a_vector,
         _as_a_column,
+    ),
+    Fault(
+        "vector_product",
+        "TensorRT's parser fails on a product of a vector and a batch of matrices",
+        ("MatMul",),
+        _reads_a_vector,
+        _product_of_matrices,
     ),
     Fault(
         "integer_mask",

@@ -148,6 +148,10 @@ EXAMPLES = {
     "types": [refused("y=Transpose(x)", {"x": np.ones((2, 3), "u1")})],
     "doubles": [refused("y=Exp(x)", {"x": np.float64([300])})],
     "vector_arg_max": [Example(f"y=ArgMax<keepdims={kept}>(x)", VECTOR) for kept in (0, 1)],
+    "vector_product": [
+        Example("y=MatMul(x,w)", {"x": floats(*a)}, w=floats(*b))
+        for a, b in [([3], [2, 3, 4]), ([2, 4, 3], [3]), ([3], [3])]
+    ],
     "integer_mask": [Example("y=NonZero(x)", {"x": x}) for x in (i64(0, 2**40, -1), i64(0, 1) > 0)],
     "large_top_k": [refused("y,i=TopK(x,k)", {"x": floats(4000)}, k=i64(3841))],
     "dilated_pool": [refused("y=MaxPool<kernel_shape=[2,2],dilations=[2,2]>(x)", IMAGE)],
