@@ -90,3 +90,9 @@ def missing_from(module: str) -> Callable[[str], object]:
         raise AttributeError(_refusal(_theirs(f"{module}.{name}")))
 
     return get
+
+
+def require(condition: object, message: str) -> None:
+    """Raise the AssertionError that scripts expect from Caffe2, also under `python -O`."""
+    if not condition:
+        raise AssertionError(message)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
+from c2conv.compat import require
 from c2conv.compat.building.control_ops import add_if_op, add_while_op
-from c2conv.compat.building.fields import require
 from c2conv.compat.building.nets import NAME_PREFIX, Net
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.building.plans import ExecutionStep, execution_step

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from c2conv.compat import require
 from c2conv.compat.building.operators import BlobReference
 from c2conv.netdef.blobs import DType
 
@@ -35,12 +36,6 @@ class Metadata(NamedTuple):
     categorical_limit: int | None = None
     expected_value: Any = None
     feature_specs: FeatureSpec | None = None
-
-
-def require(condition: object, message: str) -> None:
-    """Raise the AssertionError that scripts expect from Caffe2, also under `python -O`."""
-    if not condition:
-        raise AssertionError(message)
 
 
 class Field:

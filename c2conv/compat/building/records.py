@@ -5,14 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from c2conv.compat.building.fields import (
-    FIELD_SEPARATOR,
-    Field,
-    List,
-    Scalar,
-    Struct,
-    require,
-)
+from c2conv.compat import require
+from c2conv.compat.building.fields import FIELD_SEPARATOR, Field, List, Scalar, Struct
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.python.scope import NameScope
 

@@ -17,8 +17,8 @@ from c2conv.compat.execution.state import Store
 from c2conv.errors import InvalidError, UnsupportedError
 from c2conv.netdef.blobs import Array, Blob
 from c2conv.netdef.net import Op
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.kernels.training.nccl import sum_of_devices
-from c2conv.runtime.kernels.training.queues import expect_object
 
 
 def _check_options(op: Op) -> None:

@@ -16,7 +16,7 @@ from c2conv.compat.execution.state import Store
 from c2conv.errors import InvalidError
 from c2conv.netdef.blobs import FLOAT32, INT64, STRING, Array, Blob
 from c2conv.netdef.net import Op
-from c2conv.runtime.kernels.training.queues import expect_object
+from c2conv.runtime.kernels.core.objects import expect_object
 
 _LARGEST = 2**63 - 1
 

@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import require
+from c2conv.compat import missing_from, require
 from c2conv.compat.building.nets import Net
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.python.context import Managed

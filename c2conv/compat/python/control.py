@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import require
+from c2conv.compat import missing_from, require
 from c2conv.compat.building.nets import Net
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.building.plans import ExecutionStep, scoped_execution_step

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import Field, Struct, require
+from c2conv.compat import missing_from, require
+from c2conv.compat.building.fields import Field, Struct
 from c2conv.compat.building.nets import Net
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.building.plans import ExecutionStep, execution_step

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import Struct, require
+from c2conv.compat import missing_from, require
+from c2conv.compat.building.fields import Struct
 from c2conv.compat.python import core, schema, workspace
 from c2conv.compat.python.dataio import Reader, Writer
 

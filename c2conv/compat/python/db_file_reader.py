@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import Field, require
+from c2conv.compat import missing_from, require
+from c2conv.compat.building.fields import Field
 from c2conv.compat.execution.databases import registered_dbs
 from c2conv.compat.execution.state import as_runtime_errors
 from c2conv.compat.python import core

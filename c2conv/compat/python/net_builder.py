@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from c2conv.compat import missing_from
+from c2conv.compat import missing_from, require
 from c2conv.compat.building import blocks
 from c2conv.compat.building.blocks import NetBuilder
-from c2conv.compat.building.fields import require
 from c2conv.compat.building.nets import Net
 from c2conv.compat.building.plans import ExecutionStep
 from c2conv.compat.python.task import Cluster, Node, SetupNets, Task, TaskGroup

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from c2conv.compat import missing_from
+from c2conv.compat import missing_from, require
 from c2conv.compat.building.blocks import NetBuilder
-from c2conv.compat.building.fields import Field, require
+from c2conv.compat.building.fields import Field
 from c2conv.compat.building.nets import Net, clone_and_bind_net
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.building.plans import execution_step

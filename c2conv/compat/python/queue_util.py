@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import Field, require
+from c2conv.compat import missing_from, require
+from c2conv.compat.building.fields import Field
 from c2conv.compat.building.nets import Net
 from c2conv.compat.building.operators import BlobReference, as_list
 from c2conv.compat.building.plans import ExecutionStep, execution_step

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from c2conv.compat import missing_from
+from c2conv.compat import missing_from, require
 from c2conv.compat.building.fields import (
     FIELD_SEPARATOR,
     FeatureSpec,
@@ -17,7 +17,6 @@ from c2conv.compat.building.fields import (
     Scalar,
     Struct,
     as_field,
-    require,
 )
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.building.records import NewRecord, from_blob_list, from_column_list

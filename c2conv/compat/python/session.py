@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import require
+from c2conv.compat import missing_from, require
 from c2conv.compat.building.operators import BlobReference
 from c2conv.compat.building.plans import Plan
 from c2conv.compat.execution.workspaces import Workspace

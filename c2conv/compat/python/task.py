@@ -17,9 +17,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from c2conv.compat import missing_from
+from c2conv.compat import missing_from, require
 from c2conv.compat.building.blocks import NetBuilder
-from c2conv.compat.building.fields import Field, require
+from c2conv.compat.building.fields import Field
 from c2conv.compat.building.nets import Net
 from c2conv.compat.building.plans import ExecutionStep, execution_step, to_execution_step
 from c2conv.compat.building.records import from_blob_list

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from c2conv.compat import missing_from
-from c2conv.compat.building.fields import Scalar, Struct, require
+from c2conv.compat import missing_from, require
+from c2conv.compat.building.fields import Scalar, Struct
 from c2conv.compat.building.operators import as_list
 from c2conv.compat.python import core
 from c2conv.compat.python.dataio import Reader

@@ -21,8 +21,8 @@ from c2conv.ops.core.types import check_dtype, check_rank
 from c2conv.ops.sparse.dataset import parents_of
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core import ragged
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.kernels.data._shuffle import caffe2_permutation
-from c2conv.runtime.kernels.training.queues import expect_object
 from c2conv.runtime.registry import kernel
 
 

@@ -21,8 +21,9 @@ from c2conv.netdef.net import Op
 from c2conv.ops.core import arguments
 from c2conv.runtime.context import Context
 from c2conv.runtime.file_access import require_files
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.kernels.tensor.load_save import DATABASE_TYPES, database_path
-from c2conv.runtime.kernels.training.queues import Queue, QueueError, expect_object
+from c2conv.runtime.kernels.training.queues import Queue, QueueError
 from c2conv.runtime.registry import kernel
 
 

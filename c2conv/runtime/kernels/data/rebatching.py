@@ -9,8 +9,9 @@ from c2conv.netdef.blobs import Array, Blob
 from c2conv.netdef.net import Op
 from c2conv.ops.core import arguments
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.kernels.data.records import concatenated
-from c2conv.runtime.kernels.training.queues import Queue, QueueError, expect_object, queue_of
+from c2conv.runtime.kernels.training.queues import Queue, QueueError, queue_of
 from c2conv.runtime.registry import kernel
 
 

@@ -13,8 +13,8 @@ from c2conv.netdef.blobs import Array, Blob, Mutex
 from c2conv.netdef.net import Op
 from c2conv.ops.sparse import dataset
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.kernels.data.cursors import Table
-from c2conv.runtime.kernels.training.queues import expect_object
 from c2conv.runtime.registry import kernel
 
 _with_room: WeakValueDictionary[int, Array] = WeakValueDictionary()

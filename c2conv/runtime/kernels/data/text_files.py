@@ -18,7 +18,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops.core import arguments
 from c2conv.runtime.context import Context
 from c2conv.runtime.file_access import path_for, require_files
-from c2conv.runtime.kernels.training.queues import expect_object
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.registry import kernel
 
 

@@ -8,7 +8,7 @@ from c2conv.netdef.blobs import INT32, INT64, Array, Blob, Counter, Flag, Mutex
 from c2conv.netdef.net import Op
 from c2conv.ops.core.types import check_dtype
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.training.queues import expect_object
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.registry import kernel
 
 

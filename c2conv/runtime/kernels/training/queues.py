@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,9 +17,8 @@ from c2conv.errors import InvalidError, UnsupportedError
 from c2conv.netdef.blobs import Blob
 from c2conv.netdef.net import Op
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core.objects import expect_object
 from c2conv.runtime.registry import kernel
-
-T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 _stop: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
@@ -89,12 +87,6 @@ class Queue:
                 )
             self.changed.wait(_POLL_SECONDS)
         return is_ready()
-
-
-def expect_object(kind: type[T], blob: Blob) -> T:
-    if not isinstance(blob, kind):
-        raise InvalidError(f"its first input must be a {kind.__name__}, not {type(blob).__name__}")
-    return blob
 
 
 def queue_of(blob: Blob, width: int) -> Queue:
