@@ -81,6 +81,37 @@ def test_a_product_counts_as_more_work_than_its_bytes(monkeypatch):
         c2conv.prepare(ADD, (ones(500, 500) + SQUARE).encode())
 
 
+def integers(name, count, value):
+    arguments = f'arg {{ name: "shape" ints: {count} }} arg {{ name: "value" i: {value} }}'
+    return (
+        f'op {{ type: "ConstantFill" output: "{name}" {arguments} arg {{ name: "dtype" i: 2 }} }}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "op"),
+    [
+        (ones(1, 5000, 1, 1), 'type: "LRN" input: "s" arg { name: "size" i: 4999 }'),
+        (
+            ones(1, 5000) + integers("i", 5000, 0) + integers("n", 1, 5000),
+            'type: "SparseLengthsSum" input: ["s", "i", "n"]',
+        ),
+        (
+            ones(1, 4).replace('"s"', '"r"') + ones(1, 1, 2, 2),
+            'type: "RoIAlign" input: ["s", "r"] arg { name: "sampling_ratio" i: 9000 }',
+        ),
+        (
+            ones(1000, 8).replace('"s"', '"r"') + ones(1000, 2),
+            'type: "BoxWithNMSLimit" input: ["s", "r"] output: ["a", "b"]',
+        ),
+    ],
+    ids=["window", "lookup", "samples", "pairs"],
+)
+def test_an_operator_that_rereads_its_inputs_is_stopped_before_it_runs(before, op):
+    with pytest.raises(LimitError, match="C2CONV_MAX_LOAD_WORK"):
+        c2conv.prepare(ADD, f'{before} op {{ {op} output: "s" }}'.encode())
+
+
 def test_what_folding_cannot_afford_is_left_to_the_run():
     total = 'op { type: "SumElements" input: "s" output: "s" }'
     net = (ones(2) + DOUBLE * 19 + total).encode() + ADD

@@ -12,7 +12,8 @@ from c2conv.errors import ModelError, OperatorError, UnsupportedError, listed
 from c2conv.netdef.blobs import Blob, stored
 from c2conv.netdef.dataflow import Graph, Node
 from c2conv.netdef.net import Net, Op
-from c2conv.ops.core.inference import cost_of, graph_of, holds_its_results, infer_op
+from c2conv.ops.core.cost import cost_of
+from c2conv.ops.core.inference import graph_of, holds_its_results, infer_op
 from c2conv.ops.core.types import TensorType
 from c2conv.runtime.context import Context
 from c2conv.runtime.executor import KernelFunction, call, calls_through, read_only, require_kernels

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from c2conv.budget import Budget, bytes_in, is_view, product_work
+from c2conv.budget import Budget, bytes_in, is_view
 from c2conv.errors import InvalidError, OperatorError, UnsupportedError
 from c2conv.netdef.blobs import Blob, stored
 from c2conv.netdef.dataflow import Graph, Namer, Node, to_ssa
 from c2conv.netdef.net import Net, Op
 from c2conv.netdef.registry import as_results
+from c2conv.ops.core.cost import cost_of
 from c2conv.ops.core.registry import SHAPE_RULES, Inputs
 from c2conv.ops.core.types import TensorType
 
@@ -69,18 +69,6 @@ class Folder:
 def holds_its_results(op: Op) -> bool:
     """Whether the operator is a fill whose elements are all in the file."""
     return "Given" in op.type and op.has("values")
-
-
-def cost_of(op: Op, inputs: Inputs, outputs: Inputs) -> tuple[int, int]:
-    """Estimate the bytes that an operator makes and the work that it takes, before it runs."""
-    arrays = [t.const for t in inputs if t and t.const is not None]
-    size = sum(t.nbytes or 0 for t in outputs if t)
-    count = sum((t.nbytes or 0) // t.dtype.itemsize for t in outputs if t)
-    work = bytes_in(arrays) + size + product_work(op.type, [a.shape for a in arrays], count)
-    if "Pool" in op.type and arrays:
-        sides = [op.get_int(f"kernel{axis}", 1) for axis in ("", "", "_h", "_w")]
-        work += count * min(math.prod([*sides, *op.get_ints("kernels")]), arrays[0].size)
-    return size, work
 
 
 def infer_op(op: Op, inputs: Inputs, folder: Folder | None = None) -> list[TensorType | None]:
