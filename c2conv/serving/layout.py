@@ -43,6 +43,11 @@ class Layout:
         self._has_init_net = settings.init_net is not None
         if not os.path.exists(self._root):
             raise FileError(f"cannot read {settings.path!r}: it does not exist. Check the path")
+        if not (self._root.is_file() or self._root.is_dir()):
+            raise FileError(
+                f"{settings.path!r} is a pipe or a device, and the server reads a model again "
+                "after a crash. Save it to a file"
+            )
         self.is_repository = _is_repository(self._root)
         for_one_model = settings.name, settings.init_net, settings.value_info, settings.outputs
         if self.is_repository and any(for_one_model):

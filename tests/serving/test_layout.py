@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from c2conv.errors import FileError
@@ -55,3 +57,9 @@ def test_a_stray_file_hides_no_version(tmp_path, stray):
 def test_a_numbered_folder_without_a_model_is_no_version(tmp_path):
     touch(tmp_path, "a/net.onnx", "a/0/cat.jpg")
     assert found(tmp_path, "a") == [("a", "1", "a/net.onnx")]
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(FileError, match="is a pipe"):
+        Layout(Settings(str(tmp_path / "pipe")))

@@ -1,18 +1,22 @@
 """Ray Serve, on a real cluster that lives on loopback for the length of one test."""
 
+import asyncio
 import importlib.util
 import shutil
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
 from c2conv.errors import Error
-from c2conv.serving.ray_app import build
+from c2conv.serving import isolation
+from c2conv.serving.ray_app import Replica, build
+from c2conv.serving.settings import Settings
 from tests.support.servers import Server, row, wait_until, write_scaler
 from tests.support.triton import Client
 
@@ -95,6 +99,19 @@ def test_it_scales_up_and_outlives_a_killed_replica(cluster):
             done.set()
     # Only a request that the killed replica held may fail.
     assert max(asker.result() for asker in askers) <= 1
+
+
+def test_a_replica_fails_its_health_check_once_it_stays_stuck(monkeypatch):
+    model, replica = SimpleNamespace(problem="it is stuck"), Replica.__new__(Replica)
+    repository = SimpleNamespace(models=lambda: [model])
+    replica._service = SimpleNamespace(settings=Settings("m"), repository=repository)
+    replica._stuck_since = np.inf
+    asyncio.run(replica.check_health())
+    monkeypatch.setattr(isolation, "_GRACE_SECONDS", 0)
+    with pytest.raises(Error, match="stuck"):
+        asyncio.run(replica.check_health())
+    model.problem = None
+    asyncio.run(replica.check_health())
 
 
 def test_a_broken_model_is_told_before_a_cluster_starts(cli, tmp_path):

@@ -117,7 +117,11 @@ def test_a_second_server_does_not_replace_the_first(cluster):
     with cluster.serve("triple", 3, "--ray-route", "second") as second:
         assert second.http == "127.0.0.1:8000/second"
         assert (answer(cluster.server, "double", 5), answer(second, "triple", 5)) == (10, 15)
-    assert second.process.returncode == 0
+        second.process.kill()
+    # A server that was killed leaves its application behind, and the next one takes its place.
+    with cluster.serve("tenfold", 10, "--ray-route", "second") as third:
+        wait_until(lambda: answer(third, "tenfold", 5) == 50, 0.2)
+    assert third.process.returncode == 0
     assert answer(cluster.server, "double", 6) == 12
 
 
