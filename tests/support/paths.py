@@ -1,10 +1,19 @@
 """The ways in which a recorded case can run."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 import c2conv
+from c2conv.diagnostics.other_runtimes import RUNTIMES
+
+
+def require_runtime(runtime):
+    if not find_spec(RUNTIMES[runtime].module):
+        pytest.skip(f"{runtime} is not installed; `make runtimes` installs it")
 
 
 def on_backend(case, backend, **options):

@@ -45,13 +45,18 @@ def finish_for(target: Target, model: ir.Model) -> ir.Model:
     if target.needs_simplifying:
         simplify(model)
         run_passes(model, faults=())
-        work_around(model, target.faults, Need.RELATIVE, tidy=simplify)
+        work_around(model, target.faults, Need.RELATIVE, tidy=_tidy)
     else:
         run_passes(model, target.faults)
     RemoveUnusedNodesPass()(model)  # a rewrite may leave old nodes and weights behind
     for each in target.last_passes:
         each(model)
     return model
+
+
+def _tidy(model: ir.Model) -> None:
+    simplify(model)
+    RemoveUnusedNodesPass()(model)  # a later row must not refuse what an earlier one replaced
 
 
 def fold_into_batch_norms(model: ir.Model) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -15,6 +15,7 @@ from c2conv.errors import UnsupportedError
 from c2conv.netdef.blobs import DType
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+_Results = TypeVar("_Results")
 
 
 class Site:
@@ -26,7 +27,9 @@ class Site:
         self.op_type = node.op_type
 
     def input(self, index: int) -> Value:
-        value = self.node.inputs[index]
+        return self.value(self.node.inputs[index])
+
+    def value(self, value: ir.Value | None) -> Value:
         if value is None or value.dtype is None:
             raise UnsupportedError("the type of its input is not known")
         return Value(self.g, value, numpy_dtype(value.dtype))
@@ -67,20 +70,47 @@ class Rewriter:
         return Builder(opset_of(self._main_graph), names, names)
 
     def replace(self, node: ir.Node, rewrite: Rewrite) -> None:
-        g = self._builder
-        g.blob = node.outputs[0].name or node.op_type
-        results = rewrite(Site(g, node))
         assert node.graph is not None
-        node.graph.insert_before(node, g.nodes)
-        for constant in g.constants:
-            self._main_graph.register_initializer(constant)
-        g.nodes, g.constants = [], []
+        results = self._emit(node, rewrite, node.graph.insert_before)
         for old, result in zip(node.outputs, [results] if isinstance(results, Value) else results):
             if old.name:  # an optional output that the node left out has no name
                 new = result.onnx
                 new.name, new.type, new.shape = old.name, old.type or new.type, old.shape
                 old.replace_all_uses_with(new, replace_graph_outputs=True)
         node.graph.remove(node, safe=True)
+
+    def emit_before(self, node: ir.Node, formula: Callable[[Site], Value]) -> ir.Value:
+        """Add nodes before one that stays, and return their result."""
+        assert node.graph is not None
+        return self._emit(node, formula, node.graph.insert_before).onnx
+
+    def emit_after(self, value: ir.Value, formula: Callable[[Site], Value]) -> ir.Value:
+        """Add nodes after the one that writes `value`, and return their result."""
+        node = value.producer()
+        assert node is not None
+        assert node.graph is not None
+        return self._emit(node, formula, node.graph.insert_after).onnx
+
+    def emit_at_end(self, value: ir.Value, formula: Callable[[Site], Value]) -> ir.Value:
+        """Like `emit_after`, but the nodes come last in the main graph."""
+        node = value.producer()
+        assert node is not None
+        return self._emit(node, formula, lambda _, nodes: self._main_graph.extend(nodes)).onnx
+
+    def _emit(
+        self,
+        node: ir.Node,
+        formula: Callable[[Site], _Results],
+        insert: Callable[[ir.Node, list[ir.Node]], None],
+    ) -> _Results:
+        g = self._builder
+        g.blob = node.outputs[0].name or node.op_type
+        results = formula(Site(g, node))
+        insert(node, g.nodes)
+        for constant in g.constants:
+            self._main_graph.register_initializer(constant)
+        g.nodes, g.constants = [], []
+        return results
 
 
 def opset_of(graph: ir.Graph) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
@@ -13,6 +14,7 @@ from c2conv.converters.to_onnx.targets import (
     opencv,
     openvino,
     portable,
+    regions,
     tensorrt,
     tract,
 )
@@ -35,13 +37,21 @@ class Target:
 DEFAULT = Target(
     (*onnxruntime.CPU_FAULTS, *portable.FAULTS),
     needs_simplifying=False,
-    last_passes=[portable.name_every_output],
+    last_passes=[
+        regions.keep_heads_from_no_regions,
+        partial(portable.give_branches_one_rank, only_placeholders=True),
+        portable.name_every_output,
+    ],
 )
 TARGETS = {
     "onnxruntime": Target(onnxruntime.CPU_FAULTS, needs_simplifying=False),
     "openvino": Target(
         openvino.FAULTS,
-        last_passes=[openvino.give_branches_one_rank, openvino.compute_empty_constants],
+        last_passes=[
+            regions.keep_heads_from_no_regions,
+            portable.give_branches_one_rank,
+            openvino.compute_empty_constants,
+        ],
     ),
     "opencv": Target(
         opencv.FAULTS, last_passes=[opencv.convolve_pointwise_in_2d, portable.name_every_output]

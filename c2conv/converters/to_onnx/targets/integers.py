@@ -12,7 +12,6 @@ from c2conv.converters.to_onnx.rewriting import Site
 from c2conv.converters.to_onnx.values import Value
 from c2conv.netdef.blobs import FLOAT32, INT32, INT64
 
-_HALF = 1 << 32
 _THIRD = 1 << 21
 
 
@@ -41,18 +40,18 @@ def sign(site: Site) -> Value:
     return site.input(0).cast(FLOAT32).apply("Sign").cast(INT64)
 
 
-def extreme_by_halves(site: Site) -> Value:
+def extreme_by_halves(site: Site, bits: int = 32) -> Value:
     """Rewrite ReduceMax and ReduceMin: find the best high half, then its best low half."""
-    x = site.input(0)
-    low = x % _HALF
-    high, low = ((x - low) / _HALF).cast(INT32), (low - _HALF // 2).cast(INT32)
+    x, base = site.input(0), 1 << bits
+    low = x % base
+    high, low = ((x - low) / base).cast(INT32), (low - base // 2).cast(INT32)
 
     def best(half: Value, **attributes: int) -> Value:
         return site.again({0: half}, INT32, **attributes)[0]
 
-    never_wins = -_HALF // 2 if site.op_type == "ReduceMax" else _HALF // 2 - 1
+    never_wins = -base // 2 if site.op_type == "ReduceMax" else base // 2 - 1
     low = high.equals(best(high, keepdims=1)).where(low, never_wins)
-    return best(high).cast(INT64) * _HALF + (best(low).cast(INT64) + _HALF // 2)
+    return best(high).cast(x.dtype) * base + (best(low).cast(x.dtype) + base // 2)
 
 
 def sum_by_thirds(site: Site) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import IntEnum
 
 import onnx_ir as ir
@@ -39,7 +39,11 @@ _LARGEST_SIZE = 1 << 16
 class Magnitudes:
     """Maps a value to its Magnitude. An input of the nodes may be as large as its type allows."""
 
-    def __init__(self, nodes: Iterable[ir.Node]) -> None:
+    def __init__(
+        self, nodes: Iterable[ir.Node], is_size: Callable[[ir.Value], bool] = lambda value: False
+    ) -> None:
+        """`is_size` names further values that are known to be small."""
+        self._is_size = is_size
         self._found: dict[ir.Value, Magnitude] = {}
         for node in nodes:
             for index, value in enumerate(node.outputs):
@@ -47,7 +51,7 @@ class Magnitudes:
                     self._found[value] = min(self._of_output(node, index), _of_type(value))
 
     def __call__(self, value: ir.Value | None) -> Magnitude:
-        if value is None:
+        if value is None or self._is_size(value):
             return Magnitude.SIZE
         if value not in self._found:
             self._found[value] = min(_of_constant(value), _of_type(value))

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from c2conv.converters.to_onnx.rewriting import Site
-from c2conv.converters.to_onnx.targets import portable
+from c2conv.converters.to_onnx.targets import portable, regions, scatters
 from c2conv.converters.to_onnx.targets.precision import Need
 from c2conv.converters.to_onnx.targets.simplifying import fixed_array, static_shape
 from c2conv.converters.to_onnx.targets.workarounds import Analysis, Fault, work_around
@@ -44,10 +44,15 @@ def _keeps_negative_scores(node: ir.Node, analysis: Analysis) -> bool:
     return threshold is None or bool((threshold < 0).any())
 
 
+def _reduces(node: ir.Node) -> bool:
+    return node.attributes.get_string("reduction", "none") != "none"
+
+
 def _may_outnumber_the_rows(node: ir.Node, analysis: Analysis) -> bool:
     axis = node.attributes.get_int("axis", 0)
     data, indices = map(static_shape, node.inputs[:2])
-    return data is None or indices is None or indices[axis] > data[axis]
+    may_be_longer = data is None or indices is None or indices[axis] > data[axis]
+    return may_be_longer and not _reduces(node)
 
 
 def _with_spare_rows(site: Site) -> Value:
@@ -71,7 +76,13 @@ def convolve_pointwise_in_2d(model: ir.Model) -> None:
 
 
 FAULTS = (
-    Fault("missing", "OpenCV lacks this operator", ("MaxRoiPool",), lacks_kernel=True),
+    Fault(
+        "roi_pool",
+        "OpenCV has no MaxRoiPool",
+        ("MaxRoiPool",),
+        rewrite=regions.roi_pool_by_lookup,
+        lacks_kernel=True,
+    ),
     Fault(
         "empty_gemm",
         "OpenCV's Gemm and Softmax fail on a matrix without rows",
@@ -95,6 +106,13 @@ FAULTS = (
         ("ScatterElements",),
         _may_outnumber_the_rows,
         _with_spare_rows,
+    ),
+    Fault(
+        "racing_scatter",
+        "OpenCV's threads lose updates where a ScatterElements reduces repeated indices",
+        ("ScatterElements",),
+        lambda node, analysis: _reduces(node),
+        scatters.with_distinct_indices,
     ),
     Fault(
         "prelu_rank",

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from c2conv.converters.to_onnx.rewriting import Site, names_in
+from c2conv.converters.to_onnx.rewriting import STANDARD_DOMAINS, Rewriter, Site, names_in
+from c2conv.converters.to_onnx.targets.checks import is_checked, is_input_check, made_by
 from c2conv.converters.to_onnx.targets.integers import sum_by_thirds
 from c2conv.converters.to_onnx.targets.onnxruntime import CPU_FAULTS
 from c2conv.converters.to_onnx.targets.simplifying import fixed_array, static_shape
@@ -16,14 +19,14 @@ from c2conv.converters.to_onnx.values import Value
 from c2conv.netdef.blobs import INT64
 from c2conv.netdef.dataflow import Namer
 
-# These move the elements of their first input, and take indices or sizes as the next one.
+# These move or negate the elements of their first input, and take indices or sizes as the next one.
 MOVING = frozenset(
-    """Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile
-    Transpose Unsqueeze""".split()  # noqa: SIM905
+    """Compress Expand Flatten Gather GatherElements GatherND Identity Neg Reshape ReverseSequence
+    Slice Split Squeeze Tile Transpose Unsqueeze""".split()  # noqa: SIM905
 )
 COMPUTING = tuple(
     """Abs Add ArgMax ArgMin Cast Clip CumSum Div Equal Greater GreaterOrEqual Less LessOrEqual Max
-    Min Mod Mul Neg NonZero Pad Pow ReduceL1 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    MatMul Min Mod Mul NonZero Pad Pow ReduceL1 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare Relu ScatterElements ScatterND Sign Sub Sum TopK Unique Where""".split()  # noqa: SIM905
 )
 _SATURATING = 1e4  # its sigmoid is exactly 1, and it fits in float16
@@ -101,6 +104,47 @@ def _convolved_in_2d(site: Site) -> Value:
     return y.apply("Reshape", kept.join(sizes[2:]))
 
 
+def _known_columns(node: ir.Node) -> int | None:
+    """Return the width of a Flatten's result, which the weights of a Gemm after it may tell."""
+    result = node.outputs[0]
+    if result.shape is not None and isinstance(result.shape[1], int):
+        return result.shape[1]
+    for reader, index in result.uses():
+        if reader.op_type == "Gemm" and index == 0 and reader.graph is node.graph:
+            shape = static_shape(reader.inputs[1])
+            if shape and not reader.attributes.get_int("transA"):
+                return shape[reader.attributes.get_int("transB", 0)]
+    x, axis = node.inputs[0], node.attributes.get_int("axis", 1)
+    sizes = [None] if x is None or x.shape is None else x.shape[axis:]
+    known = [size for size in sizes if isinstance(size, int)]
+    return math.prod(known) if len(known) == len(sizes) else None
+
+
+def _as_a_reshape(site: Site) -> Value:
+    rows = 0 if site.node.attributes.get_int("axis", 1) == 1 else -1
+    return site.input(0).apply("Reshape", [rows, _known_columns(site.node) or -1])
+
+
+def _with_two_open_sizes(site: Site) -> list[Value]:
+    size = site.input(1)
+    site.node.outputs[0].shape = None
+    return site.again({1: size.join(size)})
+
+
+HIDDEN_SIZES = Fault(
+    "hidden_sizes",
+    "runtimes lose the known width of a Flatten of open sizes",
+    ("Flatten",),
+    lambda node, analysis: static_shape(node.inputs[0]) is None and bool(_known_columns(node)),
+    _as_a_reshape,
+)
+SKIPPED_CHECK = Fault(
+    "skipped_check",
+    "OpenVINO ignores the one open size of a Reshape, with which an export checks its inputs",
+    ("Reshape",),
+    lambda node, analysis: is_input_check(node),
+    _with_two_open_sizes,
+)
 CHANNEL_GATHER = Fault(
     "channel_gather",
     "OpenVINO can misorder the channels that a Gather hands to a Conv, unless its axis is negative",
@@ -129,7 +173,14 @@ POINTWISE_3D = Fault(
     _is_pointwise_in_3d,
     _convolved_in_2d,
 )
-FAULTS = (CHANNEL_GATHER, POINTWISE_3D, IGNORED_LENGTHS, TRAILING_SLOPES)
+FAULTS = (
+    CHANNEL_GATHER,
+    POINTWISE_3D,
+    IGNORED_LENGTHS,
+    TRAILING_SLOPES,
+    HIDDEN_SIZES,
+    SKIPPED_CHECK,
+)
 
 WITHOUT_LENGTHS = replace(IGNORED_LENGTHS, rewrite=lambda site: _holding_ended_states(site, False))
 WIDE_SUM = Fault(
@@ -145,21 +196,9 @@ SIGMOID_TAIL = replace(
 )
 
 
-def _is_checked(value: ir.Value) -> bool:
-    """Whether the model checks the value as indices or lengths, which are small if valid."""
-    for reader in value.consumers():
-        check = (
-            reader.inputs[1].producer() if reader.op_type == "Add" and reader.inputs[1] else None
-        )
-        source = check.inputs[0].producer() if check and check.inputs and check.inputs[0] else None
-        if source and is_input_check(source):
-            return True
-    return False
-
-
 def may_be_wide(value: ir.Value | None, seen: set[ir.Value]) -> bool:
     """Whether the value holds fed or stored integers that may need more than 32 bits."""
-    if value is None or value.dtype != ir.DataType.INT64 or value in seen or _is_checked(value):
+    if value is None or value.dtype != ir.DataType.INT64 or value in seen or is_checked(value):
         return False
     seen.add(value)
     if (array := fixed_array(value)) is not None:
@@ -196,6 +235,42 @@ def name_every_output(model: ir.Model) -> None:
                 value.name = value.name or namer.fresh(f"{node.name}/unused")
 
 
+def _rank_of_result(value: ir.Value) -> int | None:
+    node = value.producer()
+    source = (
+        node.inputs[0] if value.shape is None and node and node.op_type == "Identity" else value
+    )
+    return None if source is None or source.shape is None else len(source.shape)
+
+
+def _with_trailing_axes(axes: range, site: Site) -> Value:
+    return site.again({})[0].unsqueeze(*axes)
+
+
+def give_branches_one_rank(model: ir.Model, only_placeholders: bool = False) -> None:
+    """Give an If's result of lower rank further axes of size 1, since OpenVINO needs one rank.
+
+    A placeholder is a constant of one element, which a detector leaves where it finds nothing.
+    """
+    rewriter = Rewriter(model)
+    for node in list(model.graph.all_nodes()):
+        if node.op_type != "If" or node.domain not in STANDARD_DOMAINS:
+            continue
+        branches = [list(branch.as_graph().outputs) for branch in node.attributes.values()]
+        for results in zip(*branches):
+            ranks = [rank for rank in map(_rank_of_result, results) if rank is not None]
+            if len(set(ranks)) < 2:
+                continue
+            lower = results[ranks.index(min(ranks))]
+            copy = made_by(lower, "Identity")
+            constant = fixed_array(copy.inputs[0]) if copy else None
+            if only_placeholders and (constant is None or constant.size != 1):
+                continue
+            if (source := lower.producer()) and len(source.outputs) == 1:
+                lower.shape = None
+                rewriter.replace(source, partial(_with_trailing_axes, range(*sorted(ranks))))
+
+
 def always_goes_on(loop: ir.Node) -> bool:
     """Whether only its count of steps ends a Loop."""
     body = loop.attributes["body"].as_graph()
@@ -204,15 +279,6 @@ def always_goes_on(loop: ir.Node) -> bool:
         condition = node.inputs[0]
     first = True if loop.inputs[1] is None else fixed_array(loop.inputs[1])
     return bool(first) and (condition is body.inputs[1] or bool(fixed_array(condition)))
-
-
-def is_input_check(node: ir.Node) -> bool:
-    """Whether this is the Reshape of one element, with which an export fails on invalid inputs."""
-    if node.op_type != "Reshape" or (data := fixed_array(node.inputs[0])) is None:
-        return False
-    size = node.inputs[1]
-    source = None if size is None else size.producer()
-    return data.tolist() == [0] and source is not None and source.op_type == "Add"
 
 
 def reversed_by_gather(site: Site) -> Value:

@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from c2conv.converters.to_onnx.rewriting import Site
-from c2conv.converters.to_onnx.targets import portable
+from c2conv.converters.to_onnx.targets import checks, portable
+from c2conv.converters.to_onnx.targets.magnitudes import Magnitude
 from c2conv.converters.to_onnx.targets.simplifying import fixed_array, static_shape
 from c2conv.converters.to_onnx.targets.workarounds import Analysis, Fault
 from c2conv.converters.to_onnx.values import Value, numpy_dtype
@@ -52,6 +53,12 @@ def _unrolled(site: Site) -> list[Value]:
 def _check_by_lookup(site: Site) -> Value:
     """The size is 1 for valid inputs, and a greater one gives an index that is out of range."""
     return site.input(0).take(site.input(1) - 1)
+
+
+def _as_the_checked_total(site: Site) -> Value:
+    total = np.array(checks.known_total(site.node), site.input(0).dtype)
+    keeps_axis = site.node.attributes.get_int("keepdims", 1)
+    return site.g.constant(total[None] if keeps_axis else total).apply("Identity")
 
 
 def _adds_int64(node: ir.Node, analysis: Analysis) -> bool:
@@ -100,8 +107,23 @@ def _is_floored_int64(node: ir.Node, analysis: Analysis) -> bool:
 
 def _with_the_divisors_sign(site: Site) -> Value:
     rest, divisor = site.again({})[0], site.input(1)
+    if (fixed := fixed_array(divisor.onnx)) is not None and (abs(fixed) < 1 << 62).all():
+        return (rest + divisor) % divisor
     is_opposite = ((rest < 0) & (divisor > 0)) | ((rest > 0) & (divisor < 0))
     return is_opposite.where(rest + divisor, rest)
+
+
+def _scales_wide_integers(node: ir.Node, analysis: Analysis) -> bool:
+    product = node.outputs[0]
+    is_wide = analysis.magnitude_if_valid(product) == Magnitude.WIDE
+    return (
+        product.dtype == ir.DataType.INT64 and is_wide and fixed_array(node.inputs[1]) is not None
+    )
+
+
+def _with_a_computed_factor(site: Site) -> Value:
+    x = site.input(0)
+    return x * (x - x + site.input(1))
 
 
 FAULTS = (
@@ -129,10 +151,17 @@ FAULTS = (
         rewrite=portable.reversed_by_gather,
     ),
     Fault(
+        "known_total",
+        "tract needs the sum of some lengths as a fixed size",
+        ("ReduceSum",),
+        lambda node, analysis: checks.known_total(node) is not None,
+        _as_the_checked_total,
+    ),
+    Fault(
         "input_check",
         "tract cannot reshape to a size that depends on the data, as our checks of inputs do",
         ("Reshape",),
-        lambda node, analysis: portable.is_input_check(node),
+        lambda node, analysis: checks.is_input_check(node),
         _check_by_lookup,
     ),
     Fault(
@@ -157,5 +186,12 @@ FAULTS = (
         _with_the_divisors_sign,
     ),
     portable.WIDE_SUM,
+    Fault(
+        "hash_chain",
+        "tract hangs where it follows an int64 hash's constant factors as a formula",
+        ("Mul",),
+        _scales_wide_integers,
+        _with_a_computed_factor,
+    ),
     portable.SIGMOID_TAIL,
 )

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from c2conv.converters.to_onnx.registry import DEFAULT_OPSET
 from c2conv.converters.to_onnx.rewriting import STANDARD_DOMAINS, Rewrite, Rewriter, opset_of
+from c2conv.converters.to_onnx.targets.checks import is_checked
 from c2conv.converters.to_onnx.targets.magnitudes import Magnitudes
 from c2conv.converters.to_onnx.targets.precision import Need, find_needs
 from c2conv.errors import UnsupportedError
@@ -26,8 +27,15 @@ class Analysis:
 
     @cached_property
     def magnitude(self) -> Magnitudes:
-        graph = self._graph
-        return Magnitudes(graph.all_nodes() if isinstance(graph, ir.Graph) else graph)
+        return Magnitudes(self._nodes())
+
+    @cached_property
+    def magnitude_if_valid(self) -> Magnitudes:
+        """The same for the inputs that pass the model's checks of indices and lengths."""
+        return Magnitudes(self._nodes(), is_checked)
+
+    def _nodes(self) -> Iterable[ir.Node]:
+        return self._graph.all_nodes() if isinstance(self._graph, ir.Graph) else self._graph
 
     def need(self, node: ir.Node) -> Need:
         """Return how accurate the node's first output must be."""

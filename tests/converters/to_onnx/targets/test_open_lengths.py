@@ -1,18 +1,15 @@
-from importlib.util import find_spec
-
 import numpy as np
 import onnx
 import onnx_ir as ir
-import pytest
 
 import c2conv
 from c2conv.diagnostics.other_runtimes import OtherSession
 from tests.support.engine_faults import floats
-from tests.support.paths import on_plain_onnxruntime
+from tests.support.paths import on_plain_onnxruntime, require_runtime
 
 
-@pytest.mark.skipif(not find_spec("openvino"), reason="needs OpenVINO")
 def test_openvino_stops_at_lengths_that_are_computed_from_an_open_size():
+    require_runtime("openvino")
     model = onnx.parser.parse_model(
         """<ir_version: 8, opset_import: ["": 18]>
         g (float[T,N,5] x, int32[N] n) => (float[1,N,2] h) {

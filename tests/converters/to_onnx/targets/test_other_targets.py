@@ -3,8 +3,6 @@
 Every rewrite is checked on onnxruntime, and on its own runtime too where that is installed.
 """
 
-from importlib.util import find_spec
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -15,8 +13,9 @@ from c2conv.converters.to_onnx.targets.catalog import TARGETS
 from c2conv.converters.to_onnx.targets.portable import POINTWISE_3D
 from c2conv.diagnostics.other_runtimes import RUNTIMES, OtherSession
 from c2conv.models import demo
-from tests.support.engine_faults import BOXES, Example, floats, i64
-from tests.support.paths import on_plain_onnxruntime
+from c2conv.netdef.build import make_net, make_op
+from tests.support.engine_faults import BOXES, WIDE, Example, floats, i64
+from tests.support.paths import on_plain_onnxruntime, require_runtime
 
 
 def refused(nodes, feeds, **weights):
@@ -38,6 +37,12 @@ IMAGE, VECTOR = {"x": floats(1, 4, 4, 4)}, {"x": floats(6)}
 DIGITS = {"image": (onnx.TensorProto.FLOAT, ["N", 1, 8, 8])}
 LOOP = """y,z=Loop(n,go,x)<body=b(int64 i,bool c,float[6] s)=>(bool d,float[6] t,float[6] u)
     {d=Identity(c) t=Mul(s,x) u=Neg(t)}>"""
+_random = np.random.default_rng(0)
+LARGE = (_random.integers(-(2**31), 2**31, (8, 8)) >> _random.integers(0, 31, (8, 8))).astype("i4")
+LARGE[0, :2] = 2**31 - 1, -(2**31)
+SQUARES = "w=Cast<to=7>(x); y=Mul(w,w)"
+# Some of these reach past the image, lie outside it, or are inverted.
+REGIONS = np.float32(np.c_[np.arange(60) % 2, _random.integers(-9, 40, (60, 4))])
 EXAMPLES = {
     "missing": [
         refused("y=MaxRoiPool<pooled_shape=[2,2]>(x,r)", IMAGE, r=np.float32([[0, 0, 0, 3, 3]]))
@@ -50,13 +55,65 @@ EXAMPLES = {
     "trailing_slopes": [Example("y=PRelu(x,s)", IMAGE, s=floats(4))],
     "sigmoid_tail": [Example("s=Sigmoid(x); y=Log(s)", {"x": np.float32([-30, -19, 2])})],
     "narrow_integers": [refused("y=Mod(x,d)", {"x": i64(2**40 + 1)}, d=np.int64(7))],
-    "float_remainder": [
+    "wide_as_float": [
+        Example("j=Concat<axis=0>(x,x); y=Greater(j,k)", {"x": WIDE}, k=np.int64(3)),
+        Example("n=Neg(x); y=Sign(n)", {"x": WIDE}),
+        Example("r=Gather(x,i); y=Cast<to=1>(r)", {"x": WIDE}, i=i64(2, 4)),
+    ],
+    "overflow": [Example(SQUARES, {"x": np.int32([-40000, 7])})],
+    "float_sum": [
+        Example("y=ReduceSum(x,a)", {"x": LARGE // 16}, a=i64(1)),
+        Example("y=ReduceSum<keepdims=0>(x)", {"x": LARGE // 128}),
+    ],
+    "float_relu": [Example("y=Relu(x)", {"x": LARGE})],
+    "float_extreme": [
+        Example(f"y={op_type}(x,a)", {"x": LARGE}, a=i64(1))
+        for op_type in ("ReduceMax", "ReduceMin")
+    ],
+    "float_division": [
+        Example(f"y={node}(x,z)", {"x": LARGE, "z": LARGE.T | 1})
+        for node in ("Div", "Mod", "Mod<fmod=1>")
+    ],
+    "fused_reduction": [
         Example(
-            f"y=Mod<fmod={fmod}>(x,d)",
-            {"x": np.int32([2**30 + 1, -(2**30) - 3, 123456789, 14, -14, -3])},
-            d=np.int32(7),
+            "t=Reshape(x,s); i=ArgMax(t); m=ReduceMin(i,a); y=Add(m,k)",
+            {"x": floats(48)},
+            s=i64(2, 3, 2, 4),
+            a=i64(2),
+            k=np.int64(32768),
         )
-        for fmod in (0, 1)
+    ],
+    "hidden_sizes": [
+        Example(
+            "p=NonZero(m); q=Squeeze(p,a); r=Gather(x,q); y=Flatten(r)",
+            {"x": floats(3, 2, 2), "m": np.float32([1, 0, 1])},
+            a=i64(0),
+        )
+    ],
+    "skipped_check": [
+        Example(
+            "c=Cast<to=7>(x); n=Add(c,one); r=Reshape(z,n); y=ReduceSum<keepdims=0>(r)",
+            {"x": np.array([False])},
+            one=i64(1),
+            z=np.float32([0]),
+        )
+    ],
+    "known_total": [
+        Example(
+            "t=ReduceSum(x); e=Equal(t,five); o=Not(e); c=Cast<to=7>(o); s=ReduceSum(c);"
+            "n=Add(s,one); r=Reshape(z,n); u=ReduceSum(x); f=ConstantOfShape(u); y=Add(f,r)",
+            {"x": i64(2, 0, 3)},
+            five=i64(5),
+            one=i64(1),
+            z=np.float32([0]),
+        )
+    ],
+    "hash_chain": [Example("a=Mul(x,k); b=Add(a,x); y=Mul(b,k)", {"x": WIDE}, k=np.int64(65537))],
+    "roi_pool": [
+        Example(
+            "y=MaxRoiPool<pooled_shape=[3,7],spatial_scale=0.5>(x,r)",
+            {"x": floats(2, 2, 9, 16), "r": REGIONS},
+        )
     ],
     "greater_nan": [Example("y=Greater(x,z)", {"x": np.float32([np.nan, 2, 0])}, z=np.float32(1))],
     "empty_gemm": [
@@ -70,10 +127,27 @@ EXAMPLES = {
     ],
     "long_scatter": [
         Example(
+            "y=ScatterElements(z,i,x)", {"x": np.ones(3, "f4"), "i": i64(0, -1, 0)}, z=floats(3)[:2]
+        )
+    ],
+    "racing_scatter": [
+        Example(
+            'c=Unsqueeze(i,a); s=Shape(x); e=Expand(c,s);y=ScatterElements<reduction="add">(z,e,x)',
+            {"x": floats(600, 16), "i": np.arange(600) % 7 * 2},
+            atol=1e-4,
+            a=i64(1),
+            z=floats(15, 16),
+        ),
+        Example(
+            'y=ScatterElements<axis=1,reduction="max">(z,i,x)',
+            {"x": floats(2, 3), "i": i64([0, 3, 0], [-1, 1, 1])},
+            z=floats(2, 4),
+        ),
+        Example(
             'y=ScatterElements<reduction="add">(z,i,x)',
             {**VECTOR, "i": i64(0, 1, -1, 0, 0, 1)},
             z=floats(2),
-        )
+        ),
     ],
     "prelu_rank": [Example("y=PRelu(x,s)", {"x": floats(1, 2, 2, 2, 3)}, s=floats(2, 1, 1, 1))],
     "false_gelu": [Example("p=Mul(x,x); y=Mul(p,h)", VECTOR, h=np.float32(0.5))],
@@ -106,16 +180,6 @@ EXAMPLES = {
             n=np.int64(3),
         )
         for go in (False, True)
-    ],
-    "no_regions": [
-        Example(
-            "p=NonZero(m); q=Squeeze(p,a); r=Gather(x,q); c=Conv(r,w); j=Concat<axis=0>(c,x);"
-            "y=Neg(j)",
-            {**IMAGE, "m": np.float32([chosen])},
-            a=i64(0),
-            w=floats(4, 4, 1, 1),
-        )
-        for chosen in (0, 1)
     ],
     "pointwise_3d": [
         Example(
@@ -169,13 +233,9 @@ ROWS = [
 ] + [pytest.param("opencv", POINTWISE_3D, *EXAMPLES["pointwise_3d"], id="opencv-pointwise_3d")]
 
 
-def require(runtime):
-    if not find_spec(RUNTIMES[runtime].module):
-        pytest.skip(f"{runtime} is not installed")
-
-
 def check(example, result):
-    if "n" in example.feeds:  # ONNX's reference code ignores the lengths of sequences
+    # ONNX's reference code ignores the lengths of sequences, and lacks MaxRoiPool.
+    if "n" in example.feeds or "r" in example.feeds:
         (expected,) = on_plain_onnxruntime(example.model, example.feeds)
         np.testing.assert_allclose(result, expected, 1e-4, 1e-5, strict=True)
     else:
@@ -201,20 +261,47 @@ def test_a_row_refuses_or_keeps_the_meaning(target, fault, example):
     [row for row in ROWS if row.values[0] in RUNTIMES and not row.values[2].refused],
 )
 def test_a_rewrite_is_right_on_its_runtime(target, fault, example):
-    require(target)
+    require_runtime(target)
     model = ir.from_proto(c2conv.standardize(example.model, target=target))
     check(example, OtherSession(target, model)(list(example.feeds.values()))[0])
 
 
 def test_an_empty_output_keeps_its_shape_on_openvino():
-    require("openvino")
+    require_runtime("openvino")
     example = Example("y=Relu(x)", {"x": floats(0, 3)})
     model = ir.from_proto(c2conv.standardize(example.model, target="openvino"))
     assert OtherSession("openvino", model)([floats(0, 3)])[0].shape == (0, 3)
 
 
+@pytest.mark.parametrize("chosen", [0, 1])
+def test_openvino_convolves_no_regions(chosen):
+    require_runtime("openvino")
+    example = Example(
+        "p=NonZero(m); q=Squeeze(p,a); r=Gather(x,q); c=Conv(r,w); j=Concat<axis=0>(c,x); y=Neg(j)",
+        {**IMAGE, "m": np.float32([chosen])},
+        a=i64(0),
+        w=floats(4, 4, 1, 1),
+    )
+    model = ir.from_proto(c2conv.standardize(example.model, target="openvino"))
+    check(example, OtherSession("openvino", model)(list(example.feeds.values()))[0])
+
+
+def test_openvino_fails_where_a_result_outgrows_32_bits():
+    require_runtime("openvino")
+    model = c2conv.standardize(EXAMPLES["overflow"][0].model, target="openvino")
+    with pytest.raises(c2conv.Error, match="openvino cannot run the model"):
+        OtherSession("openvino", ir.from_proto(model))([np.int32([1, 70000])])
+
+
+def test_tract_loads_a_hash_of_int64_ids():
+    require_runtime("tract")
+    net = make_net([make_op("IndexHash", ["x"], ["y"], modulo=1000)], ["x"], ["y"])
+    types = {"x": (WIDE.dtype, WIDE.shape)}
+    assert c2conv.verify(net, None, {"x": WIDE}, value_info=types, backend="tract")
+
+
 def test_tract_fails_on_inputs_that_the_model_checks():
-    require("tract")
+    require_runtime("tract")
     model = c2conv.standardize(EXAMPLES["input_check"][0].model, target="tract")
     with pytest.raises(c2conv.Error, match="tract cannot run the model"):
         OtherSession("tract", ir.from_proto(model))([i64(1)])
@@ -234,7 +321,7 @@ def test_an_unknown_target_is_refused():
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_verify_runs_on_the_runtime_and_names_a_wrong_operator(runtime):
-    require(runtime)
+    require_runtime(runtime)
     report = c2conv.verify(demo.FOLDER, value_info=DIGITS, backend=runtime)
     assert report.passed, str(report)
     assert runtime in report.subject
