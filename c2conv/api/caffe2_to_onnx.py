@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from c2conv import progress
 from c2conv.budget import one_budget
+from c2conv.converters.to_onnx import padding
 from c2conv.converters.to_onnx.custom import CustomConversion
 from c2conv.converters.to_onnx.driver import Conversion
 from c2conv.converters.to_onnx.passes import finish_for
@@ -37,6 +38,7 @@ def caffe2_to_onnx(
     outputs: Sequence[str] | None = None,
     allow_custom_ops: bool = False,
     rename: Mapping[str, str] | None = None,
+    pad_detections: int | None = None,
 ) -> onnx.ModelProto:
     """Convert a Caffe2 model to standard ONNX.
 
@@ -52,9 +54,11 @@ def caffe2_to_onnx(
         allow_custom_ops: Keep operators that have no ONNX form as nodes of the domain "c2conv",
             which only c2conv runs.
         rename: New names for inputs and outputs, by their old names.
+        pad_detections: Pad a detector's outputs with zeros to this many rows, and return the
+            number of detections as a further output, `count`.
     """
     model = load_model(predict_net, init_net, value_info, outputs)
-    exported = export_model(model, opset, allow_custom_ops=allow_custom_ops, target=target)
+    exported = export_model(model, opset, None, allow_custom_ops, target, pad_detections)
     rename_interface(exported, rename or {})
     return ir.to_proto(exported)
 
@@ -66,6 +70,7 @@ def export_model(
     name: str | None = None,
     allow_custom_ops: bool = False,
     target: str | None = None,
+    padded_rows: int | None = None,
 ) -> ir.Model:
     graph = model.graph.pruned()
     runtime = target_named(target)
@@ -73,7 +78,7 @@ def export_model(
     convert = CustomConversion if allow_custom_ops else Conversion
 
     def conversion_of(model: Model) -> Conversion:
-        return convert(graph, model.source_types, opset, evaluate, model.output_names)
+        return convert(graph, model.export_types, opset, evaluate, model.output_names)
 
     with progress.task("Converting"):
         conversion = None
@@ -99,7 +104,10 @@ def export_model(
             for name, array in model.defaults.items()
             if name in model.source_types
         }
-        exported = finish_for(runtime, conversion.model(name or model.net.name, defaults))
+        exported = conversion.model(name or model.net.name, defaults)
+        if padded_rows is not None:
+            padding.pad_detections(exported, padded_rows)
+        finish_for(runtime, exported)
     exported.metadata_props[SOURCE_KEY] = fingerprint(model)
     if constant := [blob for blob in model.optional if blob not in defaults]:
         warn(f"{listed(constant)} is exported as a constant. If it is an input, declare it")

@@ -22,6 +22,7 @@ from c2conv.converters.to_onnx.targets.precision import Need
 from c2conv.converters.to_onnx.targets.workarounds import Fault
 from c2conv.errors import OperatorError, Place, UnsupportedError, UnsupportedNetError
 from c2conv.formats.onnx_reader import OnnxSource, load_onnx
+from c2conv.loading.fingerprint import SOURCE_KEY, onnx_fingerprint
 from c2conv.loading.onnx_model import without_weight_inputs
 from c2conv.netdef.dataflow import Namer
 from c2conv.netdef.net import Net
@@ -29,6 +30,7 @@ from c2conv.ops.core.arguments import warn_of_unread_arguments
 from c2conv.ops.core.inference import graph_of
 from c2conv.ops.core.types import TensorType
 from c2conv.runtime.executor import evaluate
+from c2conv.version import __version__
 
 _DOMAINS = (caffe2_nodes.OWN_DOMAIN, caffe2_nodes.PYTORCH_DOMAIN, caffe2_nodes.ATEN_DOMAIN)
 _ADVICE = "`c2conv run` and `c2conv.run_model` need no standard form for Caffe2's operators."
@@ -79,6 +81,9 @@ def standardized(
     model.ir_version = max(model.ir_version, needed)
     passes.RemoveUnusedNodesPass()(model)
     passes.IdentityEliminationPass()(model)
+    # A file that c2conv exported keeps the hash of its Caffe2 model.
+    model.metadata_props.setdefault(SOURCE_KEY, onnx_fingerprint(proto))
+    model.metadata_props["c2conv.version"] = __version__
     return finish_for(runtime, model) if target else model
 
 

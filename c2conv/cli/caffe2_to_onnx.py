@@ -38,6 +38,12 @@ from c2conv.errors import FileError, ModelError
     help="Give an input or an output another name. Repeatable.",
 )
 @click.option(
+    "--pad-detections",
+    type=int,
+    metavar="N",
+    help="Pad a detector's outputs to N rows, and return the number of detections too.",
+)
+@click.option(
     "--verify",
     is_flag=True,
     help="Write the model only if it gives the net's outputs on generated inputs.",
@@ -50,6 +56,7 @@ def command(
     target: str | None,
     allow_custom_ops: bool,
     rename: Sequence[tuple[str, str]],
+    pad_detections: int | None,
     verify: bool,
 ) -> None:
     """Convert a Caffe2 model to ONNX.
@@ -57,11 +64,14 @@ def command(
     MODEL is a predict net, binary or text, or the model's folder. Input types are inferred, with
     a symbolic batch size. A model over 2 GB gets its weights in FILE.data.
     """
+    import onnx_ir as ir
+
     from c2conv.api.caffe2_to_onnx import export_model
     from c2conv.budget import one_budget
     from c2conv.converters.to_onnx.renaming import rename_interface
     from c2conv.formats.files import STANDARD_STREAM
     from c2conv.formats.onnx_writer import write_onnx
+    from c2conv.loading.onnx_model import spec_of
 
     if output == STANDARD_STREAM and sys.stdout.isatty():
         raise FileError("an ONNX model is binary, and this is a terminal. Name a file with -o")
@@ -70,7 +80,7 @@ def command(
     model.check_outputs(output, None if output == STANDARD_STREAM else f"{output}.data")
     with one_budget():
         loaded = model.load()
-        exported = export_model(loaded, opset, name, allow_custom_ops, target)
+        exported = export_model(loaded, opset, name, allow_custom_ops, target, pad_detections)
     if verify:
         from c2conv.diagnostics.verifying import verify_export
 
@@ -84,15 +94,16 @@ def command(
     rename_interface(exported, new_names)
     written = write_onnx(exported, output)
 
+    interface = (*exported.graph.inputs, *exported.graph.outputs)
+    types = {value.name: spec_of(ir.to_proto(value)).type_text for value in interface}
     for spec in loaded.inputs:
         is_decided = spec.name in loaded.stored and spec.name not in loaded.declared
         why = f" ({loaded.input_reasons[spec.name]})" if is_decided else ""
         default = ", with a default" if spec.name in loaded.defaults else ""
-        console.note(
-            f"Input  {new_names.get(spec.name, spec.name)!r}: {spec.type_text}{default}{why}"
-        )
-    for spec, value in zip(loaded.outputs, exported.graph.outputs):
-        console.note(f"Output {value.name!r}: {spec.type_text}")
+        shown = new_names.get(spec.name, spec.name)
+        console.note(f"Input  {shown!r}: {types.get(shown, spec.type_text)}{default}{why}")
+    for value in exported.graph.outputs:
+        console.note(f"Output {value.name!r}: {types[value.name]}")
     if all(map(os.path.isfile, written)):
         console.note(
             f"Wrote {' and '.join(written)}: {len(exported.graph)} nodes, "

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from c2conv.diagnostics.probabilities import sensitive_probabilities
 from c2conv.diagnostics.subjects import Subject
 from c2conv.errors import Error, Place
@@ -16,7 +18,7 @@ from c2conv.runtime.comparing import Difference, Tolerance, compare
 from c2conv.runtime.executor import evaluate
 from c2conv.runtime.registry import KERNELS
 
-Cause = Literal["operator", "amplified", "rounding", "fusion", "unseen", "random", "source"]
+Cause = Literal["operator", "amplified", "rounding", "fusion", "unseen", "random", "source", "ties"]
 EXPLANATIONS: dict[Cause, str] = {
     "operator": "It differs on equal inputs too, so the cause is this operator or its weights.",
     "amplified": "It agrees on equal inputs: it enlarges a difference that was within the "
@@ -28,6 +30,8 @@ EXPLANATIONS: dict[Cause, str] = {
     "unseen": "Some of its inputs could not be compared, so the cause may lie before it.",
     "random": "It is random or keeps state, so no two runs agree.",
     "source": "The inputs or the weights are not those of the saved run.",
+    "ties": "The saved detections differ from those of native kernels only by the order of equal "
+    "scores, which Caffe2 leaves open: some order gives each of them, within the tolerance.",
 }
 
 
@@ -37,10 +41,13 @@ class Divergence:
     """None where an input or a weight differs."""
     difference: Difference
     cause: Cause
+    also_ties: bool = False
+    """Whether the order of equal scores sets the saved outputs apart as well."""
 
     def __str__(self) -> str:
         where = f"The first operator that diverges is {self.place}." if self.place else ""
-        return "\n".join(filter(None, [where, str(self.difference), EXPLANATIONS[self.cause]]))
+        reasons = [EXPLANATIONS[self.cause], EXPLANATIONS["ties"] if self.also_ties else ""]
+        return "\n".join(filter(None, [where, str(self.difference), *reasons]))
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,19 @@ class Search:
     def _probabilities(self) -> frozenset[str]:
         return sensitive_probabilities(self.graph)
 
+    @cached_property
+    def _from_branches(self) -> frozenset[str]:
+        branches = (node for node in self.graph.nodes if node.op.type == "If")
+        return frozenset(name for node in branches for name in node.outputs)
+
     def compare(self, value: str, blob: str, result: Blob, expected: Blob) -> Difference:
         """Compare two results for one value of the graph, which the net calls `blob`."""
+        if value in self._from_branches and np.ndim(expected) < np.ndim(result):
+            # An export gives a placeholder the rank of the other branch, and no rows if padded.
+            if not result.size and expected.size == 1:
+                result = expected
+            elif result.shape == expected.shape + (1,) * (result.ndim - expected.ndim):
+                result = result.reshape(expected.shape)
         return compare(blob, result, expected, self.tolerance, value in self._probabilities)
 
     @cached_property

@@ -32,7 +32,14 @@ _Run: TypeAlias = "Callable[[Mapping[str, Array]], Sequence[Array]]"
 def _on_openvino(openvino: Any, path: str, outputs: Sequence[str]) -> _Run:
     # By default OpenVINO computes in 16 bits, on the CPUs that can.
     compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return lambda feeds: list(compiled(list(feeds.values())).values())
+
+    def run(feeds: Mapping[str, Array]) -> Sequence[Array]:
+        request = compiled.create_infer_request()
+        request.start_async(list(feeds.values()))  # on one core, a plain call hides errors
+        request.wait()
+        return [tensor.data.copy() for tensor in request.output_tensors]
+
+    return run
 
 
 def _on_opencv(cv2: Any, path: str, outputs: Sequence[str]) -> _Run:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol, TypeAlias
 
 import onnx
+import onnx_ir as ir
 
 from c2conv.backend.engines.ort import CPU_PROVIDER, Session
 from c2conv.backend.feeds import checked_feed
@@ -19,9 +20,12 @@ from c2conv.backend.prepared import PreparedModel
 from c2conv.caches import BoundedCache
 from c2conv.converters.caffe2_nodes import holds_caffe2_nodes
 from c2conv.converters.to_onnx.driver import Conversion
+from c2conv.converters.to_onnx.padding import pad_detections
 from c2conv.converters.to_onnx.passes import finish_for
 from c2conv.converters.to_onnx.targets.catalog import DEFAULT, TARGETS, Target
+from c2conv.converters.to_onnx.targets.regions import ROWS_LIKE
 from c2conv.converters.to_onnx.values import Value
+from c2conv.diagnostics.export_options import padding_of
 from c2conv.diagnostics.other_runtimes import OtherSession
 from c2conv.errors import Error, InputError, ModelError, listed
 from c2conv.loading.model import Model
@@ -94,6 +98,19 @@ class _Twin(NamedTuple):
     name: str
     axes: tuple[int, ...] = ()
     """How to transpose it, where ONNX keeps the value in another layout."""
+    rows_like: str | None = None
+    """A value with the true number of rows, where this one may have a spare row."""
+
+    def read(self, results: Blobs) -> Blob:
+        blob = results[self.name]
+        if self.rows_like:
+            blob = blob[: len(results[self.rows_like])]
+        return blob.transpose(self.axes) if self.axes else blob
+
+
+def _twin_of(value: ir.Value, axes: tuple[int, ...] = ()) -> _Twin:
+    like = value.meta.get(ROWS_LIKE)
+    return _Twin(value.name or "", axes, like and like.name)
 
 
 class OnnxSubject:
@@ -105,6 +122,11 @@ class OnnxSubject:
         """With `runtime`, the model runs on OpenVINO, OpenCV or tract, and `options` are unused."""
         self._model, self._proto, self._options = model, proto, options
         self._runtime = runtime
+        # A file that was imported as the net is padded on both sides.
+        padding = padding_of(proto)
+        is_padded = padding and set(model.output_names).isdisjoint(padding.counts.values())
+        self._padding = padding if is_padded else None
+        self._counts = self._padding.counts if self._padding else {}
         self._taken = {info.name for info in proto.graph.input}
         self._whole: BoundedCache[_Runner] = BoundedCache(1)
         self._variants: BoundedCache[_Runner] = BoundedCache(_VARIANTS_KEPT)
@@ -112,12 +134,18 @@ class OnnxSubject:
     def _run(self, feeds: Blobs, shown: Sequence[str] = ()) -> Blobs:
         """Return the file's own outputs, or else the values that are to be shown."""
         feeds = {name: blob for name, blob in feeds.items() if name in self._taken}
+        counts = [self._counts[name] for name in shown if name in self._counts]
+        shown = list(dict.fromkeys([*shown, *counts]))
 
         def compiled() -> _Runner:
             proto = with_outputs(self._proto, shown) if shown else self._proto
             return _runner(proto, self._options, list(feeds), self._runtime)
 
-        return (self._variants if shown else self._whole).get((*feeds, *shown), compiled)(feeds)
+        results = (self._variants if shown else self._whole).get((*feeds, *shown), compiled)(feeds)
+        return {
+            name: blob[: results[self._counts[name]].item()] if name in self._counts else blob
+            for name, blob in results.items()
+        }
 
     def outputs(self, feeds: Blobs) -> dict[str, Blob]:
         wanted, given = self._model.output_names, [info.name for info in self._proto.graph.output]
@@ -135,12 +163,10 @@ class OnnxSubject:
     def values(self, feeds: Blobs, names: Sequence[str]) -> dict[str, Blob]:
         shown = {name: self._twins[name] for name in names if name in self._twins}
         results = dict(feeds)
-        if inner := list(dict.fromkeys(t.name for t in shown.values() if t.name not in results)):
+        needed = dict.fromkeys(n for twin in shown.values() for n in (twin.name, twin.rows_like))
+        if inner := [name for name in needed if name and name not in results]:
             results |= self._run(feeds, inner)
-        return {
-            name: results[twin.name].transpose(twin.axes) if twin.axes else results[twin.name]
-            for name, twin in shown.items()
-        }
+        return {name: twin.read(results) for name, twin in shown.items()}
 
     @cached_property
     def _twins(self) -> dict[str, _Twin]:
@@ -152,9 +178,9 @@ class OnnxSubject:
         exported: Mapping[str, Value] = next(filter(None, map(self._exported_values, targets)), {})
         for name, value in exported.items():
             if value.onnx.name in made:
-                twins[name] = _Twin(value.onnx.name)
-            elif value.transposes and (source := value.transposes[0].onnx.name) in made:
-                twins[name] = _Twin(source, value.transposes[1])
+                twins[name] = _twin_of(value.onnx)
+            elif value.transposes and value.transposes[0].onnx.name in made:
+                twins[name] = _twin_of(value.transposes[0].onnx, value.transposes[1])
         writes = Counter(blob for op in self._model.net.ops for blob in op.outputs)
         return twins or {
             name: _Twin(blob)
@@ -170,9 +196,12 @@ class OnnxSubject:
         model = self._model
         opset = next((each.version for each in self._proto.opset_import if not each.domain), 0)
         try:
-            graph, types = model.graph.pruned(), model.source_types
+            graph, types = model.graph.pruned(), model.export_types
             conversion = Conversion(graph, types, opset, evaluate, model.output_names)
-            exported = finish_for(target, conversion.model())
+            exported = conversion.model()
+            if self._padding:
+                pad_detections(exported, self._padding.rows)
+            finish_for(target, exported)
             again = [(node.op_type, node.outputs[0].name) for node in exported.graph]
         except Error:
             return {}

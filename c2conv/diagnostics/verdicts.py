@@ -11,10 +11,12 @@ from c2conv.diagnostics.divergence import Divergence, Search
 from c2conv.diagnostics.edges import Draw
 from c2conv.diagnostics.probabilities import sensitive_probabilities
 from c2conv.diagnostics.subjects import Blobs, Subject
+from c2conv.diagnostics.ties import explained_by_ties
 from c2conv.errors import EngineError, Error, InputError, OperatorError, UnsupportedNetError
 from c2conv.loading.model import Model
 from c2conv.netdef.blobs import Blob, stored
 from c2conv.runtime.comparing import Difference, Tolerance, compare
+from c2conv.runtime.registry import KERNELS
 
 # Moving the inputs by this share imitates the rounding that a sum of many terms gathers.
 _NUDGE, _NUDGED_RUNS = 4e-6, 3
@@ -49,12 +51,30 @@ class Check:
         search = Search(self.model.graph, self.model.stored, feeds, self.tolerance)
         if is_saved and not agrees and not self._native_agrees(feeds, reference):
             divergence = search.against_saved(self.subject, results, reference)
+            if divergence and divergence.cause != "source" and self._has_kernels:
+                divergence = self._past_ties(search, results, reference, divergence) or divergence
         elif not agrees or (self.blank_outputs(reference) and not is_saved):
             divergence = search.against_native(self.subject, results, self.native)
-        passed = agrees and divergence is None
+        passed = (agrees and divergence is None) or bool(divergence and divergence.cause == "ties")
         if divergence and divergence.cause == "rounding":
             passed = agrees or self.tolerance == Tolerance()
         return Verdict(passed, outputs, divergence)
+
+    @property
+    def _has_kernels(self) -> bool:
+        return all(KERNELS.get(node.op) for node in self.model.graph.nodes)
+
+    def _past_ties(
+        self, search: Search, results: Blobs, saved: Blobs, first: Divergence
+    ) -> Divergence | None:
+        """Where only ties set the saved outputs apart, native kernels can stand in for them."""
+        graph, feeds = self.model.graph, search.feeds
+        if not (place := explained_by_ties(graph, self.native, feeds, saved, self.tolerance)):
+            return None
+        if all(each.agrees for each in self._differences(results, self.native.outputs(feeds))):
+            return Divergence(place, first.difference, "ties")
+        found = search.against_native(self.subject, results, self.native)
+        return found and replace(found, also_ties=True)
 
     def judge_edge(self, draw: Draw) -> Verdict | None:
         """Judge the subject on extreme inputs. Return None where those can show nothing.
@@ -97,8 +117,9 @@ class Check:
         return [name for name, value in pairs if _tells_nothing(reference[value])]
 
     def _differences(self, results: Blobs, reference: Blobs) -> tuple[Difference, ...]:
+        search = Search(self.model.graph, {}, {}, self.tolerance)
         return tuple(
-            compare(name, results[v], reference[v], self.tolerance, v in self._probabilities)
+            search.compare(v, name, results[v], reference[v])
             for name, v in zip(self.model.output_names, self.model.graph.outputs)
         )
 

@@ -19,6 +19,7 @@ from c2conv.converters.to_onnx.passes import finish_for
 from c2conv.converters.to_onnx.targets.catalog import TARGETS
 from c2conv.diagnostics.divergence import Divergence
 from c2conv.diagnostics.edges import edge_draws
+from c2conv.diagnostics.export_options import with_the_nets_names
 from c2conv.diagnostics.other_runtimes import RUNTIMES, require_runtime
 from c2conv.diagnostics.subjects import NetSubject, OnnxSubject
 from c2conv.diagnostics.verdicts import Check, has_nan
@@ -142,7 +143,7 @@ def verify_export(model: Model, exported: ir.Model, target: str | None = None) -
 def _exported_for(runtime: str, model: Model) -> onnx.ModelProto:
     model.require_input_types()
     graph, target = model.graph.pruned(), TARGETS[runtime]
-    conversion = Conversion(graph, model.source_types, target.opset, evaluate, model.output_names)
+    conversion = Conversion(graph, model.export_types, target.opset, evaluate, model.output_names)
     return ir.to_proto(finish_for(target, conversion.model()))
 
 
@@ -155,7 +156,7 @@ def load_pair(
 ) -> tuple[Model, onnx.ModelProto | None]:
     """The Caffe2 model and, if there is one, the ONNX model, whose input types both then have."""
     if not is_onnx(model):
-        proto = None if onnx_model is None else load_onnx(onnx_model)
+        proto = None if onnx_model is None else with_the_nets_names(load_onnx(onnx_model))
         declared = {**(_declared_inputs(proto) if proto else {}), **(value_info or {})}
         return load_model(model, init_net, declared or None, outputs), proto
     if onnx_model is not None or init_net is not None or value_info:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
+import onnx
 
 from c2conv.errors import UnsupportedError
 from c2conv.formats.blob_protos import encode_blob
@@ -19,8 +21,20 @@ SOURCE_KEY = "c2conv.source_sha256"
 
 def fingerprint(model: Model) -> str:
     """Return the SHA-256 of the net's operators and of the weights that its outputs need."""
+    return _hashed(_parts(model))
+
+
+def onnx_fingerprint(proto: onnx.ModelProto) -> str:
+    """Return the SHA-256 of an ONNX model's operators, weights, inputs and outputs."""
+    graph = proto.graph
+    fields = proto.opset_import, proto.functions, graph.input, graph.output, graph.node
+    messages = chain(*fields, graph.initializer, graph.sparse_initializer)
+    return _hashed(message.SerializeToString(deterministic=True) for message in messages)
+
+
+def _hashed(parts: Iterable[str | bytes | Array]) -> str:
     digest = hashlib.sha256()
-    for part in _parts(model):
+    for part in parts:
         raw = part.encode(errors="surrogatepass") if isinstance(part, str) else part
         data = raw.reshape(-1).view(np.uint8).data if isinstance(raw, np.ndarray) else raw
         digest.update(len(data).to_bytes(8, "little"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from c2conv.errors import InvalidError, ModelError, WeightsError, listed
 from c2conv.loading.defaults import types_around
+from c2conv.loading.equal_sizes import with_equal_sizes
 from c2conv.loading.misfits import (
     describe_placeholders,
     fails_by_weights,
@@ -180,6 +181,12 @@ class Model:
     def source_types(self) -> dict[str, TensorType]:
         """The inputs whose types are known, then the weights."""
         return _types_of(self.inputs) | constant_types(self.weights)
+
+    @cached_property
+    def export_types(self) -> dict[str, TensorType]:
+        """`source_types`, in which sizes that the net forces to be equal have one name."""
+        declared = [name for name, demand in self.declared.items() if demand.shape is not None]
+        return with_equal_sizes(self.graph.pruned(), self.source_types, declared)
 
     def require_input_types(self) -> dict[str, TensorType]:
         """`source_types`, for work that has no feed to learn from."""

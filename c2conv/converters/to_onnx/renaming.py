@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 
@@ -9,6 +10,9 @@ import onnx_ir as ir
 
 from c2conv.errors import ModelError, listed
 from c2conv.netdef.dataflow import Namer
+
+RENAMED_KEY = "c2conv.renamed"
+"""In an export's metadata: the net's name for each input and output that was renamed."""
 
 
 def rename_interface(model: ir.Model, names: Mapping[str, str]) -> None:
@@ -35,3 +39,4 @@ def rename_interface(model: ir.Model, names: Mapping[str, str]) -> None:
         if (name := value.name or "") in final and interface.get(name) is not value:
             renamed[value] = namer.fresh(name)
     ir.convenience.rename_values(list(renamed), list(renamed.values()))
+    model.metadata_props[RENAMED_KEY] = json.dumps({new: old for old, new in names.items()})

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeAlias, TypeGuard
 
 from c2conv.errors import InvalidError, printable
 
 Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
+
+_equalities: ContextVar[list[tuple[Dim, Dim]] | None] = ContextVar("equalities", default=None)
 
 
 def show(shape: Iterable[Dim]) -> str:
@@ -47,10 +51,23 @@ def quotient(dim: Dim, divisor: int, what: str) -> Dim:
     return dim if divisor == 1 else derived(dim, lambda size: size // divisor)
 
 
+@contextmanager
+def noting_equalities() -> Iterator[list[tuple[Dim, Dim]]]:
+    """Collect the pairs of named sizes, or of a name and a number, that `same` is asked about."""
+    noted: list[tuple[Dim, Dim]] = []
+    token = _equalities.set(noted)
+    try:
+        yield noted
+    finally:
+        _equalities.reset(token)
+
+
 def same(a: Dim, b: Dim, what: str) -> Dim:
     """Check that two sizes are equal, and return the better known one. `what` names both."""
     if isinstance(a, int) and isinstance(b, int) and a != b:
         raise InvalidError(f"{what} must be equal, not {a} and {b}")
+    if a != b and None not in (a, b) and (noted := _equalities.get()) is not None:
+        noted.append((a, b))
     return b if isinstance(b, int) or a is None else a
 
 
