@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint docs schema
+.PHONY: demo test runtimes test-gpu lint docs schema
 
 demo: $(VENV)/.base
 	$(BIN)/c2conv demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto
+
+# OpenVINO's dependencies include a package that sends usage reports, and these need only NumPy.
+runtimes: $(VENV)/.dev
+	$(BIN)/pip install --quiet --no-deps openvino==2026.5.1 opencv-python-headless==5.1.0.95 tract==0.23.9
 
 test-gpu: $(VENV)/.dev $(VENV)/.cuda
 	$(BIN)/c2conv doctor
