@@ -95,10 +95,10 @@ def work_around(
     """
     by_type = _by_type(model.graph)
     analysis = Analysis(model.graph, of_outputs)
-    rewriter = Rewriter(model)
     for fault in faults:
         candidates = (node for op_type in fault.op_types for node in by_type.get(op_type, ()))
         if found := [node for node in candidates if _meets(node, fault, analysis)]:
+            rewriter = Rewriter(model)  # an earlier one may share constants that `tidy` removed
             for node in found:
                 _replace(node, fault, rewriter)
             tidy(model)

@@ -266,6 +266,15 @@ def test_a_rewrite_is_right_on_its_runtime(target, fault, example):
     check(example, OtherSession(target, model)(list(example.feeds.values()))[0])
 
 
+@pytest.mark.parametrize("target", ["opencv", "tract"])
+def test_a_row_may_need_a_constant_that_an_earlier_row_left_unused(target):
+    nodes = "l=Cast<to=7>(n); v=ReverseSequence(x,l); a,y=GRU<hidden_size=2>(v,w,r,b,n,s)"
+    example = recurrent(nodes, 3)
+    model = c2conv.standardize(example.model, target=target)
+    onnx.checker.check_model(model, full_check=True)
+    check(example, on_plain_onnxruntime(model, example.feeds)[0])
+
+
 def test_an_empty_output_keeps_its_shape_on_openvino():
     require_runtime("openvino")
     example = Example("y=Relu(x)", {"x": floats(0, 3)})
