@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
@@ -13,7 +14,9 @@ from c2conv.converters.to_onnx.targets.simplifying import fixed_array
 from c2conv.converters.to_onnx.targets.workarounds import Analysis, Fault
 from c2conv.converters.to_onnx.values import Value
 from c2conv.errors import UnsupportedError
-from c2conv.netdef.blobs import Array
+from c2conv.netdef.blobs import INT64, Array
+
+_MOST_ORDERED = 46340  # the square of a larger k does not fit in 32 bits
 
 
 def _compares_floats(node: ir.Node, analysis: Analysis) -> bool:
@@ -41,6 +44,41 @@ def _with_first_values_unless_started(site: Site) -> list[Value]:
                 raise UnsupportedError("the loop may change that value's shape")
             results[index] = site.input(1).where(results[index], first)
     return results
+
+
+def _returns_indices(node: ir.Node, analysis: Analysis) -> bool:
+    indices = node.outputs[1]
+    return bool(indices.uses() or indices.is_graph_output())
+
+
+def _with_ties_in_order(site: Site) -> list[Value]:
+    x, axis = site.input(0), site.node.attributes.get_int("axis", -1)
+    if axis == -1:
+        return _stable_top_k(site, x)
+    if x.onnx.shape is None:
+        raise UnsupportedError("the rank of its input is not known")
+    order = list(range(len(x.onnx.shape)))
+    order[axis], order[-1] = order[-1], order[axis]
+    results = _stable_top_k(site, x.apply("Transpose", perm=order))
+    return [result.apply("Transpose", perm=order) for result in results]
+
+
+def _stable_top_k(site: Site, x: Value) -> list[Value]:
+    """Choose the first of the elements that tie for the last place, and then order all ties."""
+    k = site.input(1)
+    values, indices = site.again({0: x}, axis=-1)
+    size, places, last = x.axis_size(-1), k.count_up(), values[..., -1:]
+    tied, _ = x.equals(last).where(size.count_up(), size).top_k(k, largest=False)
+    is_last = values.equals(last)
+    turn = (is_last.cast(INT64).apply("CumSum", np.int64(-1)) - 1).maximum(0)
+    indices = is_last.where(tied.apply("GatherElements", turn, axis=-1), indices)
+
+    is_new = ~values.equals(values[..., :1].join(values[..., :-1]))
+    groups = is_new.cast(INT64).apply("CumSum", np.int64(-1))
+    ascending, sources = indices.top_k(k, largest=False)
+    keys = groups.apply("GatherElements", sources, axis=-1) * k + places
+    _, order = (k <= _MOST_ORDERED).where(keys, sources).top_k(k, largest=False)
+    return [values, ascending.apply("GatherElements", order, axis=-1)]
 
 
 def compute_empty_constants(model: ir.Model) -> None:
@@ -74,6 +112,13 @@ FAULTS = (
         ("Loop",),
         _ignores_a_first_value,
         _with_first_values_unless_started,
+    ),
+    Fault(
+        "unstable_top_k",
+        "OpenVINO's TopK does not give ties to the lower index",
+        ("TopK",),
+        _returns_indices,
+        _with_ties_in_order,
     ),
     portable.IGNORED_LENGTHS,
     portable.CHANNEL_GATHER,

@@ -108,6 +108,10 @@ EXAMPLES = {
             z=np.float32([0]),
         )
     ],
+    "unstable_top_k": [
+        Example(f"v,y=TopK<axis={axis}>(x,k)", {"x": floats(*shape).round(1)}, k=i64(300))
+        for axis, shape in ((-1, (2, 900)), (0, (400, 3)))
+    ],
     "hash_chain": [Example("a=Mul(x,k); b=Add(a,x); y=Mul(b,k)", {"x": WIDE}, k=np.int64(65537))],
     "roi_pool": [
         Example(
