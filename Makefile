@@ -12,7 +12,8 @@ test: $(VENV)/.dev
 
 # OpenVINO's dependencies include a package that sends usage reports, and these need only NumPy.
 runtimes: $(VENV)/.dev
-	$(BIN)/pip install --quiet --no-deps openvino==2026.5.1 opencv-python-headless==5.1.0.95 tract==0.23.9
+	$(BIN)/pip install --quiet --no-deps openvino==2026.5.1 opencv-python-headless==5.1.0.95 tract==0.23.9 \
+		tensorrt-rtx-cu13-libs==1.7.1.116 tensorrt-rtx-cu13-bindings==1.7.1.116
 
 test-gpu: $(VENV)/.dev $(VENV)/.cuda
 	$(BIN)/c2conv doctor

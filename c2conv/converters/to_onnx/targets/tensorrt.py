@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from c2conv.converters.to_onnx.rewriting import Site
-from c2conv.converters.to_onnx.targets import portable
+from c2conv.converters.to_onnx.targets import portable, regions
 from c2conv.converters.to_onnx.targets.simplifying import fixed_array
 from c2conv.converters.to_onnx.targets.workarounds import Analysis, Fault
 from c2conv.converters.to_onnx.values import Value
@@ -17,7 +17,7 @@ from c2conv.netdef.blobs import BOOL, FLOAT32
 
 _LARGEST_K = 3840
 _MISSING = """AffineGrid Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad
-    Col2Im ConcatFromSequence ConvInteger DFT Det DynamicQuantizeLinear MatMulInteger MaxRoiPool
+    Col2Im ConcatFromSequence ConvInteger DFT Det DynamicQuantizeLinear MatMulInteger
     MaxUnpool Multinomial NegativeLogLikelihoodLoss QLinearConv QLinearMatMul RegexFullMatch
     SequenceAt SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength
     SequenceMap SoftmaxCrossEntropyLoss SplitToSequence StringConcat StringNormalizer StringSplit
@@ -86,6 +86,13 @@ def _compressed_by_gather(site: Site) -> Value:
 
 
 FAULTS = (
+    Fault(
+        "roi_pool",
+        "TensorRT has no MaxRoiPool",
+        ("MaxRoiPool",),
+        rewrite=regions.roi_pool_by_lookup,
+        lacks_kernel=True,
+    ),
     Fault("missing", "TensorRT lacks this operator", _MISSING, lacks_kernel=True),
     Fault(
         "asymmetric_int8",
