@@ -54,6 +54,9 @@ class Server:
                 total += process.memory_info().rss
         return total / MB
 
+    def descriptors(self):
+        return self._process.num_fds()
+
     def kill_engine(self):
         starts = [event for event in self.events("engine_started") if event["model"] == MODEL]
         os.kill(starts[-1]["pid"], signal.SIGKILL)
@@ -127,7 +130,7 @@ async def soak(load, server, repository, seconds):
         *("Served, images/s", "Peak MB", "MB at its end"),
     )
     await closed_loop(load, server, HttpClient, 4, 16)
-    own_rates, rates, memory = [load.in_process(2)], [], []
+    own_rates, rates, memory, descriptors = [load.in_process(2)], [], [], []
     for number in range(count):
         tally, rate, peak, kept, event = await one_round(
             load, server, repository, number, seconds / count
@@ -135,6 +138,7 @@ async def soak(load, server, repository, seconds):
         own_rates.append(load.in_process(2))
         rates.append(rate)
         memory.append(kept)
+        descriptors.append(server.descriptors())
         row(
             f"{number + 1} {event}".strip(),
             *(len(tally.answered), len(tally.refused), percentiles(tally.answered)),
@@ -149,12 +153,14 @@ async def soak(load, server, repository, seconds):
     growth = max(memory) / memory[0]
     print(f"\nThroughput: {during:.0%} of in-process during the faults, {after:.0%} afterwards")
     print(f"Memory: at most {growth - 1:+.1%} since the first round")
+    print(f"Open files and sockets: {descriptors[0]} after the first round, {descriptors[-1]} now")
     # Shorter rounds hold the same faults, which then take more of the time.
     has_full_rounds = seconds >= FEWEST_ROUNDS * ROUND_SECONDS
     missed = {
         "throughput during the faults": has_full_rounds and during < LEAST_SHARE,
         "throughput afterwards": after < LEAST_SHARE,
         "flat memory": growth > MOST_GROWTH,
+        "no leak of files or sockets": descriptors[-1] > 1.25 * descriptors[0],
     }
     return [target for target, is_missed in missed.items() if is_missed]
 

@@ -85,7 +85,7 @@ class _Api:
             service.responses["grpc", "OK"] += 1
             if len(answer) > SMALL_ANSWER_BYTES:
                 context.add_done_callback(service.hold_answer(len(answer)))
-                drop_if_unread(context, service.settings.timeout)
+                drop_if_unread(context, service.grpc_port, service.settings.timeout)
             return answer
 
         return grpc.stream_unary_rpc_method_handler(handle)

@@ -49,26 +49,34 @@ class Readers:
                 self._turns.release()
 
 
-def drop_if_unread(context: Any, seconds: float) -> None:
-    """Close the call's connection unless its client has read the answer in that time."""
-    timer = asyncio.get_running_loop().call_later(seconds, _disconnect, context.peer())
+def drop_if_unread(context: Any, port: int, seconds: float) -> None:
+    """Close the call's connection to our `port` unless its client reads the answer in that time."""
+    timer = asyncio.get_running_loop().call_later(seconds, _disconnect, context.peer(), port)
     context.add_done_callback(lambda _: timer.cancel())
 
 
-def _disconnect(peer: str) -> None:
+def _disconnect(peer: str, own_port: int) -> None:
     """Shut down this process's socket to a peer, which gRPC names as in "ipv4:127.0.0.1:5000".
 
     gRPC's asyncio server cannot cancel a call, and a status would queue behind the unread answer.
     """
     host, _, port = unquote(peer).partition(":")[2].rpartition(":")
-    wanted = host.strip("[]").partition("%")[0], port
+    wanted = host.strip("[]").partition("%")[0], int(port), own_port
     with suppress(OSError):  # Windows does not list a process's sockets
         for name in os.listdir("/dev/fd"):
-            with (
-                suppress(OSError),
-                socket.fromfd(int(name), socket.AF_INET6, socket.SOCK_STREAM) as end,
-            ):
-                if isinstance(address := end.getpeername(), tuple):
-                    found = address[0].removeprefix("::ffff:").partition("%")[0], str(address[1])
-                    if found == wanted:
+            with suppress(OSError), _as_socket(int(name)) as end:
+                if end.family in (socket.AF_INET, socket.AF_INET6):
+                    (address, its_port, *_), own = end.getpeername(), end.getsockname()
+                    address = address.removeprefix("::ffff:").partition("%")[0]
+                    if (address, its_port, own[1]) == wanted:
                         end.shutdown(socket.SHUT_RDWR)
+
+
+def _as_socket(descriptor: int) -> socket.socket:
+    """Return a duplicate as a socket. `socket.fromfd` leaks its duplicate if that is no socket."""
+    duplicate = os.dup(descriptor)
+    try:
+        return socket.socket(fileno=duplicate)
+    except OSError:
+        os.close(duplicate)
+        raise

@@ -156,7 +156,7 @@ async def _run(service: Service, host: str, http_port: int, grpc_port: int) -> N
         address, http_port = listener.getsockname()[:2]
         grpc_server = grpc_api.build_server(service)
         try:
-            grpc_port = grpc_server.add_insecure_port(endpoint(address, grpc_port))
+            service.grpc_port = grpc_server.add_insecure_port(endpoint(address, grpc_port))
         except RuntimeError:
             raise Error(
                 f"cannot listen on {host}:{grpc_port}. Choose another --grpc-port"
@@ -179,7 +179,7 @@ async def _run(service: Service, host: str, http_port: int, grpc_port: int) -> N
         http_task = asyncio.create_task(http_server.serve([listener]))
         where: dict[str, Any] = {
             "http": f"http://{endpoint(address, http_port)}",
-            "grpc": endpoint(address, grpc_port),
+            "grpc": endpoint(address, service.grpc_port),
         }
         log("listening", **where)
 

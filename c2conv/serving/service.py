@@ -40,6 +40,7 @@ class Service:
         """Whether each model has had its first load, failed or not, and no drain has begun."""
         self.held_bytes = 0
         self.unsent_bytes = 0
+        self.grpc_port = 0  # the server sets it once it listens
         self.responses: Counter[tuple[str, str]] = Counter()
         # One thread, since parsed JSON is large and the parsers hold the interpreter's lock anyway.
         self._codec = ThreadPoolExecutor(1, "c2conv-codec")

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -135,6 +136,11 @@ def grpc_request(model):
 
 
 def test_a_grpc_client_that_answers_pings_but_reads_nothing_is_dropped(server):
+    def files():  # all but the sockets, which come and go with the clients
+        folder = Path(f"/proc/{server.process.pid}/fd")
+        return sum(path.exists() and not path.is_socket() for path in folder.iterdir())
+
+    before = files()
     with grpc.insecure_channel(server.grpc, [("grpc.http2.bdp_probe", 0)]) as channel:
         unread = channel.unary_stream(INFER)(grpc_request("wide"))
         wait_until(lambda: server.metric("c2conv_held_bytes") >= 16e6)
@@ -142,6 +148,7 @@ def test_a_grpc_client_that_answers_pings_but_reads_nothing_is_dropped(server):
         with pytest.raises(grpc.RpcError) as caught:
             next(unread)
         assert caught.value.code() == grpc.StatusCode.UNAVAILABLE
+    wait_until(lambda: files() <= before)
 
 
 def test_grpc_calls_that_send_nothing_hold_up_no_other(tmp_path):
