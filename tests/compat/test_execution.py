@@ -153,11 +153,17 @@ def test_a_cuda_scope_without_a_gpu_runs_on_the_cpu_and_says_so_once(monkeypatch
     assert_blob("y", -x)
 
 
-def test_a_gpu_that_a_machine_with_gpus_lacks_is_an_error(monkeypatch):
+def test_a_gpu_that_a_machine_with_gpus_lacks_is_an_error_only_where_it_would_run(monkeypatch):
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     monkeypatch.setattr(cuda, "gpu_names", lambda: ["a GPU"])
+    with core.DeviceScope(core.DeviceOption(caffe2_pb2.CUDA, 7)):
+        x, w, b = feed("x", 2, 3), feed("w", 4, 3), feed("b", 4)
+        (net := core.Net("dense")).FC(["x", "w", "b"], "y")
+    workspace.RunNetOnce(net)  # on native kernels, as training is
+    assert_blob("y", x @ w.T + b)
+    workspace.CreateNet(net)
     with pytest.raises(RuntimeError, match="cuda:7: the last GPU is cuda:0"):
-        workspace.FeedBlob("x", np.ones(1), core.DeviceOption(caffe2_pb2.CUDA, 7))
+        workspace.RunNet(net)
 
 
 def test_files_go_under_the_root_folder(tmp_path):

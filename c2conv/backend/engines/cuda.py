@@ -206,14 +206,16 @@ class _CudaSession(Session):
         self._gpu, self._cuda_options = gpu, options
         self._stays = stays
         op_types = {node.op_type for node in model.graph.all_nodes()}
+        parts = self.session.get_provider_graph_assignment_info()
         self._computes_on_host = bool(op_types & {"Shape", "Size"}) or any(
-            part.ep_name == CPU_PROVIDER
-            for part in self.session.get_provider_graph_assignment_info()
+            part.ep_name == CPU_PROVIDER for part in parts
         )
         self.is_recordable = not (
             op_types & _DATA_DEPENDENT
             or any(op_type.startswith(_RANDOM) for op_type in op_types)
             or self.left_to_cpu(model)
+            # A Range that was not folded fails while recording, and onnxruntime prints an error.
+            or any(node.op_type == "Range" for part in parts for node in part.get_nodes())
             or sum(array.nbytes for array in self._weights) > _MOST_WEIGHT_BYTES
         )
         self._counters: BoundedCache[Iterator[int]] = BoundedCache(_SHAPES_COUNTED)

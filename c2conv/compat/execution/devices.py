@@ -39,7 +39,7 @@ def gpu_of(device: DeviceOption | None) -> int | None:
     """Return the index of the GPU that runs a device's operators, or None for the CPU.
 
     Most scripts hard-code a GPU, so a machine that has none runs them on its CPU. On a machine that
-    has GPUs, one that cannot be used is an error.
+    has GPUs, the engine reports one that cannot be used. Training needs none, whichever it names.
     """
     if device is None or device.device_type in _CPU_TYPES:
         return None
@@ -48,9 +48,6 @@ def gpu_of(device: DeviceOption | None) -> int | None:
     if not gpu_count():
         _warn_of_missing_gpu()
         return None
-    from c2conv.backend.engines.cuda import require_gpu
-
-    require_gpu(device.device_id)
     return device.device_id
 
 
