@@ -35,21 +35,22 @@ Matrix = tuple[Array, Array, Array, Array]
 # A tile of the result has 6 rows, and as many columns as the registers can then hold.
 HEIGHT, PANEL = 6, REGISTERS // 8 * LANES
 DEPTH = 512  # this many rows of a panel stay in the L2 cache
+SCRATCH = (HEIGHT + DEPTH) * (PANEL + LANES) + LANES  # a tile, a panel, and room to align them
 _OFFSETS = (uintp[::1],) * 3
 _OPERAND = types.Tuple((read_only(np.float32, 2), *_OFFSETS))
 _RESULT = types.Tuple((float32[:, ::1], *_OFFSETS))
 
 
-@partial(jit, signature=(intp[::1], intp[::1]))
-def offsets(sizes: Array, steps: Array) -> Array:
+@partial(jit, signature=(intp[::1], intp[::1], uintp[::1]))
+def write_offsets(sizes: Array, steps: Array, result: Array) -> None:
     """List where the elements of some axes lie, in row-major order, counted from the lowest."""
-    table, count = np.zeros(sizes.prod(), np.intp), 1
+    table, count = result.view(np.intp), 1
+    table[0] = -(np.minimum(steps, 0) * (sizes - 1)).sum()
     for axis in range(len(sizes) - 1, -1, -1):
         for index in range(1, sizes[axis]):
             for i in range(count):
                 table[index * count + i] = table[i] + index * steps[axis]
         count *= sizes[axis]
-    return (table - table.min()).view(np.uintp)
 
 
 @task
@@ -163,16 +164,18 @@ def _multiply_block(
             _store(tile, result, result_groups[group], rows, targets, target_runs, k > 0)
 
 
-@partial(jit, signature=(_OPERAND, _OPERAND, _RESULT, TEAM))
-def multiply(a: Matrix, b: Matrix, c: Matrix, team: Team) -> None:
-    """Compute `c = a @ b` in each group. No table may be empty."""
+@partial(jit, signature=(_OPERAND, _OPERAND, _RESULT, float32[:, ::1], TEAM))
+def multiply(a: Matrix, b: Matrix, c: Matrix, memory: Array, team: Team) -> None:
+    """Compute `c = a @ b` in each group. No table may be empty.
+
+    `memory` has a row of `SCRATCH` floats for each thread.
+    """
     threads, tiles = team[0], -(-len(a[2]) // HEIGHT)
     panels = len(a[1]) * -(-len(b[3]) // PANEL)
     # Each block of rows packs the panel again, so rows are split only to keep the threads busy.
     height = HEIGHT * -(-tiles // -(-(4 * threads - 3) // panels))
-    size = threads * (HEIGHT + DEPTH) * (PANEL + LANES)
-    memory = np.empty(size + LANES, np.float32)
-    aligned = memory[-(np.intp(memory.ctypes.data) // 4) % LANES :][:size]
+    aligned = memory.ravel()[-(np.intp(memory.ctypes.data) // 4) % LANES :]
+    aligned = aligned[: threads * (SCRATCH - LANES)]
     scratch = aligned.reshape(threads, -1, PANEL + LANES)
     bounds = np.empty((threads, 2, PANEL + 1), np.intp)
     count = panels * -(-len(a[2]) // height)

@@ -13,7 +13,13 @@ from tests.support.paths import exported, on_backend
 
 @pytest.mark.parametrize("open_sizes", [False, True])
 @pytest.mark.parametrize(
-    "case", read_cases(FOLDER / "sequence/recurrent.npz"), ids=lambda case: case.id
+    "case",
+    [
+        case
+        for case in read_cases(FOLDER / "sequence/recurrent.npz")
+        if "export" not in case.refused
+    ],
+    ids=lambda case: case.id,
 )
 def test_a_step_net_exports_as_the_node_that_its_case_names(case, open_sizes):
     nodes = {node.op_type for node in exported(case, open_sizes=open_sizes).graph.node}

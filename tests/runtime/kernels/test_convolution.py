@@ -83,8 +83,8 @@ def test_a_convolution_and_its_gradients_follow_the_definition(seed, path, reque
     def run(_):
         y, dw, dx = (np.full_like(each, np.nan) for each in (dy, w, x))
         windows = patches(Context(), window, x, False)
-        convolve(windows, w, y, groups)
-        weight_gradient(windows, dy, dw, groups)
+        convolve(Context(), windows, w, y, groups)
+        weight_gradient(Context(), windows, dy, dw, groups)
         input_gradient(Context(), window, dy, w, dx, groups)
         return y, dw, dx
 

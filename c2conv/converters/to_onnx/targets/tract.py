@@ -141,7 +141,9 @@ FAULTS = (
         _flattens_open_sizes,
         lacks_kernel=True,
     ),
-    Fault("missing", "tract lacks this operator", ("MaxRoiPool", "RoiAlign"), lacks_kernel=True),
+    Fault(
+        "missing_pool", "tract lacks this operator", ("MaxRoiPool", "RoiAlign"), lacks_kernel=True
+    ),
     Fault("loop", "tract has no Loop", ("Loop",), rewrite=_unrolled, lacks_kernel=True),
     replace(portable.WITHOUT_LENGTHS, what="tract's LSTM and GRU take no lengths of sequences"),
     Fault(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from c2conv.netdef.blobs import FLOAT32, Array
+from c2conv.runtime.context import Context
 from c2conv.runtime.threads.budget import team
 
 _LEAST_COMPILED_WORK = 1 << 24  # under this many products, loading numba costs more than it saves
@@ -15,7 +16,7 @@ _WORK_PER_THREAD = 1 << 22
 _MOST_COPIED = 1 << 20  # elements of `b` that NumPy unrolls at once
 
 
-def contract(a: Array, b: Array, c: Array) -> None:
+def contract(ctx: Context, a: Array, b: Array, c: Array) -> None:
     """Write `c[g, i, *j]`, the sum over `*k` of `a[g, i, *k] * b[g, *k, *j]`.
 
     All three may be views with any strides, and those of `a` and `b` may overlap themselves.
@@ -25,7 +26,7 @@ def contract(a: Array, b: Array, c: Array) -> None:
     if not (c.size and depth):
         c.fill(0)
     elif is_plain and c.size * depth >= _LEAST_COMPILED_WORK:
-        _contract_compiled(a, b, c)
+        _contract_compiled(ctx, a, b, c)
     else:
         _contract_with_blas(a.reshape(*a.shape[:2], depth), b, c)
 
@@ -39,24 +40,32 @@ def _contract_with_blas(matrices: Array, b: Array, c: Array) -> None:
         c[...] = (matrices @ b.reshape(len(b), matrices.shape[2], -1)).reshape(c.shape)
 
 
-def _contract_compiled(a: Array, b: Array, c: Array) -> None:
-    from c2conv.runtime.jit.contraction import multiply
+def _contract_compiled(ctx: Context, a: Array, b: Array, c: Array) -> None:
+    from c2conv.runtime.jit.contraction import SCRATCH, multiply
 
-    left, right, result = _as_matrix(a, 2), _as_matrix(b, a.ndim - 1), _as_matrix(c, 2)
+    left, result = _as_matrix(ctx, a, 2), _as_matrix(ctx, c, 2)
+    right = _as_matrix(ctx, b, a.ndim - 1)
     # The loop's vectors run along the result's columns, so those should be adjacent in memory.
     if c.shape[1] > 1 and c.strides[1] == c.itemsize:
         left, right, result = ((m[0], m[1], m[3], m[2]) for m in (right, left, result))
-    multiply(left, right, result, team(c.size * math.prod(a.shape[2:]) // _WORK_PER_THREAD))
+    threads = team(c.size * math.prod(a.shape[2:]) // _WORK_PER_THREAD)
+    multiply(left, right, result, ctx.scratch((threads[0], SCRATCH), FLOAT32), threads)
 
 
-def _as_matrix(view: Array, first_column_axis: int) -> tuple[Array, Array, Array, Array]:
+def _as_matrix(
+    ctx: Context, view: Array, first_column_axis: int
+) -> tuple[Array, Array, Array, Array]:
     """Return all the memory that a view spans, and the offsets of its groups, rows and columns."""
-    from c2conv.runtime.jit.contraction import offsets
+    from c2conv.runtime.jit.contraction import write_offsets
 
     sizes, steps = np.array(view.shape, np.intp), np.array(view.strides, np.intp) // view.itemsize
     ascending = view[tuple(slice(None, None, -1 if step < 0 else 1) for step in view.strides)]
     span = 1 + int((sizes - 1) @ np.abs(steps))
     memory = as_strided(ascending, (1, span), (span * view.itemsize, view.itemsize))
     parts = slice(1), slice(1, first_column_axis), slice(first_column_axis, None)
-    groups, rows, columns = (offsets(sizes[part], steps[part]) for part in parts)
+    groups, rows, columns = tables = [
+        ctx.scratch([math.prod(view.shape[part])], np.dtype(np.uintp)) for part in parts
+    ]
+    for part, table in zip(parts, tables):
+        write_offsets(sizes[part], steps[part], table)
     return memory, groups, rows, columns

@@ -14,18 +14,18 @@ from c2conv.runtime.kernels.core.contraction import contract
 from c2conv.runtime.kernels.core.windows import patches
 
 
-def convolve(windows: Array, w: Array, y: Array, groups: int) -> None:
+def convolve(ctx: Context, windows: Array, w: Array, y: Array, groups: int) -> None:
     """Write `y`, from the `windows` of the input as `patches` gives them."""
     by_channel = _grouped(windows, 1, groups)
     by_tap = np.moveaxis(by_channel, 1, w.ndim)
-    contract(_grouped(w, 0, groups), by_tap, _grouped(y, 1, groups).swapaxes(1, 2))
+    contract(ctx, _grouped(w, 0, groups), by_tap, _grouped(y, 1, groups).swapaxes(1, 2))
 
 
-def weight_gradient(windows: Array, dy: Array, dw: Array, groups: int) -> None:
+def weight_gradient(ctx: Context, windows: Array, dy: Array, dw: Array, groups: int) -> None:
     """Write `dw`, from the `windows` of the input and the gradient of the output."""
     places = range(dw.ndim + 1, windows.ndim + 1)
     by_place = np.moveaxis(_grouped(windows, 1, groups), places, range(2, dw.ndim))
-    contract(_grouped(dy, 1, groups).swapaxes(1, 2), by_place, _grouped(dw, 0, groups))
+    contract(ctx, _grouped(dy, 1, groups).swapaxes(1, 2), by_place, _grouped(dw, 0, groups))
 
 
 def input_gradient(
@@ -61,7 +61,7 @@ def input_gradient(
         chosen = filters[:, :, :, *(slice(taps.start, None, taps.step) for taps, _ in axes)]
         reversed_taps = np.flip(windows, tuple(range(2, 2 + rank)))
         by_tap = np.moveaxis(_grouped(reversed_taps, 1, groups), 1, w.ndim)
-        contract(chosen, by_tap, _grouped(part, 1, groups).swapaxes(1, 2))
+        contract(ctx, chosen, by_tap, _grouped(part, 1, groups).swapaxes(1, 2))
 
 
 def _taps_of(window: Window, axis: int, size: int, phase: int) -> tuple[range, int]:

@@ -31,7 +31,7 @@ def convolution(ctx: Context, op: Op, x: Array, w: Array, bias: Array | None = N
     if y.size and w.size:
         nhwc = is_nhwc(op)
         view = patches(ctx, window_of(op, x.ndim - 2), x, nhwc)
-        convolve(view, channels_first(w, nhwc), channels_first(y, nhwc), conv.groups(op))
+        convolve(ctx, view, channels_first(w, nhwc), channels_first(y, nhwc), conv.groups(op))
     else:
         y.fill(0)
     y = _with_bias(op, y, bias)

@@ -45,6 +45,9 @@ SQUARES = "w=Cast<to=7>(x); y=Mul(w,w)"
 REGIONS = np.float32(np.c_[np.arange(60) % 2, _random.integers(-9, 40, (60, 4))])
 EXAMPLES = {
     "missing": [refused("y=Unique(x)", VECTOR)],
+    "missing_pool": [
+        refused("y=MaxRoiPool<pooled_shape=[2,2]>(x,r)", IMAGE, r=np.float32([[0, 0, 0, 3, 3]]))
+    ],
     "channel_gather": [Example("y=Gather<axis=1>(x,i)", IMAGE, i=i64(0, 2, 1, 3))],
     "ignored_lengths": [
         recurrent("a,h,c=LSTM<hidden_size=2>(x,w,r,b,n,s,t); y=Concat<axis=0>(h,c)", 4),

@@ -21,10 +21,20 @@ def _fully_connected(g: Builder, x: Value, weights: Value, bias: Value) -> Value
     if weights.rank != 2 or len(depths) > 1:
         raise InvalidError("the matrices' shapes do not fit each other")
     shape, axis = [*x.shape[:-1], weights.shape[0]], x.rank - 1
-    flatten = x.made_by("Flatten")
-    if flatten and flatten.arguments["axis"] == 1:
-        x = flatten.inputs[0]
-    return g.emit("FC", x, weights, bias, axis=axis if axis != 1 else None).shaped(shape)
+    return g.emit("FC", _unflattened(x), weights, bias, axis=axis if axis != 1 else None).shaped(
+        shape
+    )
+
+
+def _unflattened(x: Value) -> Value:
+    """Look through an operator that only flattens each row, since FC does that itself."""
+    if (step := x.made_by("Flatten")) and step.arguments["axis"] == 1:
+        return step.inputs[0]
+    if (step := x.made_by("Reshape")) and x.rank == 2 and x.shape[0] is not None:
+        before = step.inputs[0].known_shape or ()
+        if len(before) > 1 and before[0] == x.shape[0]:
+            return step.inputs[0]
+    return x
 
 
 def _is_bias(bias: Value, width: Dim, rank: int) -> bool:

@@ -68,7 +68,7 @@ def convolution(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> list[Arr
     nhwc, groups, window = is_nhwc(op), conv.groups(op), window_of(op, x.ndim - 2)
     dy, gradients = channels_first(dy, nhwc), _allocated(ctx, op, x, w)
     views = {name: channels_first(array, nhwc) for name, array in gradients.items()}
-    weight_gradient(patches(ctx, window, x, nhwc), dy, views["w"], groups)
+    weight_gradient(ctx, patches(ctx, window, x, nhwc), dy, views["w"], groups)
     if "x" in views:
         input_gradient(ctx, window, dy, channels_first(w, nhwc), views["x"], groups)
     return _with_bias_gradient(op, gradients, dy)
@@ -80,9 +80,9 @@ def conv_transpose(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> list[
     nhwc, groups, gradients = is_nhwc(op), conv.groups(op), _allocated(ctx, op, x, w)
     views = {name: channels_first(array, nhwc) for name, array in gradients.items()}
     windows = patches(ctx, conv.spread_of(op).window, dy, nhwc)
-    weight_gradient(windows, channels_first(x, nhwc), views["w"], groups)
+    weight_gradient(ctx, windows, channels_first(x, nhwc), views["w"], groups)
     if "x" in views:
-        convolve(windows, channels_first(w, nhwc), views["x"], groups)
+        convolve(ctx, windows, channels_first(w, nhwc), views["x"], groups)
     return _with_bias_gradient(op, gradients, channels_first(dy, nhwc))
 
 
