@@ -5,7 +5,7 @@ import runpy
 import sys
 
 from c2conv.compat import install
-from c2conv.compat.execution.old_numpy import restore_names
+from c2conv.compat.execution import old_numpy
 
 
 def main(arguments: list[str]) -> None:
@@ -17,7 +17,7 @@ def main(arguments: list[str]) -> None:
         sys.exit(f"error: there is no script {arguments[0]!r}. Check the path")
     else:
         install()
-        restore_names()
+        old_numpy.restore()
         sys.argv, sys.path[0] = arguments, os.path.dirname(os.path.realpath(arguments[0]))
         runpy.run_path(arguments[0], run_name="__main__")
 

@@ -207,8 +207,10 @@ def test_drawings_have_a_node_for_each_value_and_keep_names_as_text():
     ] * 4
 
 
-def test_a_blob_of_one_element_converts_to_a_number_and_is_otherwise_a_plain_array():
+def test_a_blob_of_one_element_converts_to_a_number_and_is_otherwise_a_plain_array(monkeypatch):
     workspace.FeedBlob("lr", np.float32([[2.5]]))
+    assert type(workspace.FetchBlob("lr")) is np.ndarray  # unless our command runs the script
+    monkeypatch.setattr("c2conv.compat.execution.old_numpy._is_restored", True)
     lr, plain = workspace.FetchBlob("lr"), np.float32([[2.5]])
     assert (float(lr), int(lr), float(lr * 2), repr(lr)) == (2.5, 2, 5, repr(plain))
     assert (type(lr * np.ones(3)), type(lr.sum())) == (np.ndarray, np.float32)

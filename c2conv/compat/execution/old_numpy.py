@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 _parse_text = np.fromstring
+_is_restored = False
 
 
 def _fromstring(string: Any, dtype: Any = float, count: int = -1, sep: str = "") -> Any:
@@ -29,8 +30,11 @@ _DROPPED_NAMES = {
 }
 
 
-def restore_names() -> None:
+def restore() -> None:
+    """Make this process's NumPy suit an old script. A program that only imports us is left alone."""
+    global _is_restored
     vars(np).update(_DROPPED_NAMES)
+    _is_restored = True
 
 
 class OneElement(np.ndarray[Any, Any]):
@@ -55,5 +59,5 @@ class OneElement(np.ndarray[Any, Any]):
 
 
 def as_fetched(blob: Any) -> Any:
-    is_one_number = isinstance(blob, np.ndarray) and blob.ndim and blob.size == 1
+    is_one_number = _is_restored and isinstance(blob, np.ndarray) and blob.ndim and blob.size == 1
     return blob.view(OneElement) if is_one_number and not blob.dtype.hasobject else blob
