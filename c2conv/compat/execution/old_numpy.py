@@ -31,7 +31,7 @@ _DROPPED_NAMES = {
 
 
 def restore() -> None:
-    """Make this process's NumPy suit an old script. A program that only imports us is left alone."""
+    """Make this process's NumPy suit an old script. `install()` alone does not."""
     global _is_restored
     vars(np).update(_DROPPED_NAMES)
     _is_restored = True
