@@ -166,6 +166,25 @@ def test_a_gpu_that_a_machine_with_gpus_lacks_is_an_error_only_where_it_would_ru
         workspace.RunNet(net)
 
 
+def test_a_large_momentum_update_reaches_a_created_net_and_spares_earlier_values():
+    x, w, b, grad = feed("x", 2, 256), feed("w", 128, 256), feed("b", 128), feed("g", 128, 256)
+    workspace.FeedBlob("v", velocity := np.zeros_like(w))
+    workspace.FeedBlob("lr", np.float32([0.5]))
+    (dense := core.Net("dense")).FC(["x", "w", "b"], "y")
+    update = core.Net("update")
+    update.Reshape("w", ["before", "shape"], shape=[-1])
+    update.MomentumSGDUpdate(["g", "v", "lr", "w"], ["step", "v", "w"], momentum=0.25)
+    workspace.CreateNet(dense)
+    for _ in range(3):
+        workspace.RunNet(dense)
+        np.testing.assert_allclose(workspace.FetchBlob("y"), x @ w.T + b, atol=1e-3)
+        for _ in range(2):
+            workspace.RunNetOnce(update)
+            np.testing.assert_allclose(workspace.FetchBlob("before"), w.ravel(), atol=1e-5)
+            velocity = 0.25 * velocity + 0.5 * grad
+            w = w - velocity
+
+
 def test_files_go_under_the_root_folder(tmp_path):
     x = feed("a/../../x", 2)
     database = {"db": "saved.minidb", "db_type": "minidb"}

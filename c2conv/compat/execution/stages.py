@@ -253,8 +253,9 @@ class EngineStage:
 
     def run(self, store: Store, context: NetContext) -> None:
         with _lock_for(store, self._updated):
-            sources = {name: store.read(name) for name in self._sources}
-            store.shared.update(sources)
+            with store.updating:  # another thread may be changing a weight in place
+                sources = {name: store.read(name) for name in self._sources}
+                store.shared.update(sources)
             compiled = self._compile_if_needed(sources)
             results = compiled.run([sources[name] for name in compiled.inputs])
             store.write(compiled.outputs, results)

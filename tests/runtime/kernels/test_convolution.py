@@ -1,4 +1,4 @@
-"""The compiled loops of convolutions and SpatialBN, which only large inputs reach by themselves."""
+"""The compiled loops of convolutions and of training, which only large inputs reach."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,15 @@ import pytest
 import c2conv
 from c2conv.ops.core.windows import Window
 from c2conv.runtime.context import Context
-from c2conv.runtime.kernels.core import contraction
+from c2conv.runtime.kernels.core import arrays, contraction
 from c2conv.runtime.kernels.core.convolution import convolve, input_gradient, weight_gradient
 from c2conv.runtime.kernels.core.windows import channels_first, patches
 from c2conv.runtime.kernels.nn import normalization
 from c2conv.runtime.threads.budget import within_budget
 from tests.support.cases import all_cases, assert_matches
 from tests.support.paths import on_backend
+
+COMPILED = "Conv", "SpatialBN", "MomentumSGD", "ReluGradient", "MaxPoolGradient"
 
 
 def types_in(case):
@@ -24,6 +26,7 @@ def always_compiled(monkeypatch):
     monkeypatch.setattr(contraction, "_LEAST_COMPILED_WORK", 0)
     monkeypatch.setattr(contraction, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(normalization, "_LEAST_COMPILED_SIZE", 1)
+    monkeypatch.setattr(arrays, "_LEAST_LOOP_SIZE", 1)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +34,7 @@ def always_compiled(monkeypatch):
     [
         pytest.param(case, id=case.id)
         for case in all_cases()
-        if any(name.startswith(("Conv", "SpatialBN")) for name in types_in(case))
+        if any(name.startswith(COMPILED) for name in types_in(case))
         and "native" not in case.refused
     ],
 )

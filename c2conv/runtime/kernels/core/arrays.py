@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
-from c2conv.netdef.blobs import Array
+from c2conv.netdef.blobs import FLOAT32, Array
 from c2conv.runtime.context import Context
+
+_LEAST_LOOP_SIZE = 1 << 14
 
 
 def as_matrix(x: Array, axis: int = 1) -> Array:
@@ -31,3 +33,10 @@ def loop_input(array: Array) -> Array:
     array = np.ascontiguousarray(array).view()
     array.flags.writeable = False
     return array
+
+
+def suit_a_loop(*arrays: Array) -> bool:
+    """Whether these are contiguous float32 arrays, and large enough to repay loading numba."""
+    return all(
+        a.dtype == FLOAT32 and a.flags.c_contiguous and a.size >= _LEAST_LOOP_SIZE for a in arrays
+    )

@@ -13,7 +13,7 @@ from c2conv.runtime.threads.budget import team
 
 _LEAST_COMPILED_WORK = 1 << 24  # under this many products, loading numba costs more than it saves
 _WORK_PER_THREAD = 1 << 22
-_MOST_COPIED = 1 << 20  # elements of `b` that NumPy unrolls at once
+_MOST_COPIED = 1 << 17  # elements of `b` that NumPy unrolls at once
 
 
 def contract(ctx: Context, a: Array, b: Array, c: Array) -> None:

@@ -11,14 +11,16 @@ from c2conv.netdef.blobs import Array
 from c2conv.ops.core.windows import Window
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core.contraction import contract
-from c2conv.runtime.kernels.core.windows import patches
+from c2conv.runtime.kernels.core.windows import add_windows, by_tap, patches
+
+_FEW_CHANNELS = 5  # as a picture has
 
 
 def convolve(ctx: Context, windows: Array, w: Array, y: Array, groups: int) -> None:
     """Write `y`, from the `windows` of the input as `patches` gives them."""
     by_channel = _grouped(windows, 1, groups)
-    by_tap = np.moveaxis(by_channel, 1, w.ndim)
-    contract(ctx, _grouped(w, 0, groups), by_tap, _grouped(y, 1, groups).swapaxes(1, 2))
+    unrolled = np.moveaxis(by_channel, 1, w.ndim)
+    contract(ctx, _grouped(w, 0, groups), unrolled, _grouped(y, 1, groups).swapaxes(1, 2))
 
 
 def weight_gradient(ctx: Context, windows: Array, dy: Array, dw: Array, groups: int) -> None:
@@ -40,6 +42,9 @@ def input_gradient(
     if not (dy.size and w.size):
         dx.fill(0)
         return
+    if groups == 1 and dx.shape[1] < _FEW_CHANNELS:
+        _input_gradient_by_taps(ctx, window, dy, w, dx)
+        return
     filters = _grouped(w, 0, groups).swapaxes(1, 2)
     phases = (range(min(stride, size)) for stride, size in zip(window.strides, dx.shape[2:]))
     for phase in itertools.product(*phases):
@@ -60,8 +65,17 @@ def input_gradient(
         windows = patches(ctx, Window(kernel, (1,) * rank, steps, heads, tails), dy, False)
         chosen = filters[:, :, :, *(slice(taps.start, None, taps.step) for taps, _ in axes)]
         reversed_taps = np.flip(windows, tuple(range(2, 2 + rank)))
-        by_tap = np.moveaxis(_grouped(reversed_taps, 1, groups), 1, w.ndim)
-        contract(ctx, chosen, by_tap, _grouped(part, 1, groups).swapaxes(1, 2))
+        unrolled = np.moveaxis(_grouped(reversed_taps, 1, groups), 1, w.ndim)
+        contract(ctx, chosen, unrolled, _grouped(part, 1, groups).swapaxes(1, 2))
+
+
+def _input_gradient_by_taps(ctx: Context, window: Window, dy: Array, w: Array, dx: Array) -> None:
+    """Compute what each tap contributes, and add those up. The product then has enough rows."""
+    rank, filters = dx.ndim - 2, w.reshape(1, len(w), -1).swapaxes(1, 2)
+    taps = ctx.scratch((1, *w.shape[1:], *dy.shape[2:]), dx.dtype)
+    for upstream, image in zip(dy, dx):
+        contract(ctx, filters, upstream[None], taps.reshape(1, -1, *dy.shape[2:]))
+        add_windows(window, by_tap(taps, rank), image[None])
 
 
 def _taps_of(window: Window, axis: int, size: int, phase: int) -> tuple[range, int]:

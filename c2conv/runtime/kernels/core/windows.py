@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -61,3 +61,24 @@ def _padded(
 
 def _spatial(parts: Sequence[slice]) -> tuple[slice, ...]:
     return (slice(None), slice(None), *parts)
+
+
+def add_windows(window: Window, taps: Iterable[Array], image: Array) -> None:
+    """Reverse `patches`: add to `image` an [N, C, *output] array for each kernel position."""
+    spatial = image.shape[2:]
+    counts, heads, tails = zip(*(window.extent(*each) for each in enumerate(spatial)))
+    inner = [slice(max(head, 0), max(head, 0) + size) for head, size in zip(heads, spatial)]
+    sizes = [part.stop + max(tail, 0) for part, tail in zip(inner, tails)]
+    padded = np.zeros((*image.shape[:2], *sizes), image.dtype)
+    for tap, values in zip(np.ndindex(window.kernel), taps):
+        starts = (i * d + max(-head, 0) for i, d, head in zip(tap, window.dilations, heads))
+        places = (
+            slice(at, at + (n - 1) * s + 1, s) for at, n, s in zip(starts, counts, window.strides)
+        )
+        padded[(slice(None), slice(None), *places)] += values
+    image[...] = padded[(slice(None), slice(None), *inner)]
+
+
+def by_tap(windows: Array, rank: int) -> Iterable[Array]:
+    """Split windows into one [N, C, *output] array for each position in the kernel."""
+    return (windows[:, :, *tap] for tap in np.ndindex(windows.shape[2 : 2 + rank]))

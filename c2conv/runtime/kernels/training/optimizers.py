@@ -18,7 +18,7 @@ from c2conv.ops.core import dims
 from c2conv.ops.nn.activations import clip_bounds
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core import ragged
-from c2conv.runtime.kernels.core.arrays import as_matrix
+from c2conv.runtime.kernels.core.arrays import as_matrix, suit_a_loop
 from c2conv.runtime.registry import kernel
 
 Rule = Callable[..., Sequence[Array]]
@@ -92,13 +92,24 @@ def _momentum(op: Op, lr: Array, param: Array, velocity: Array, grad: Array) -> 
     return [param - step, new, step]
 
 
-@kernel("MomentumSGD", "MomentumSGDUpdate")
+@kernel("MomentumSGD", "MomentumSGDUpdate", mutates=True)
 def momentum(
     ctx: Context, op: Op, grad: Array, velocity: Array, lr: Array, param: Array | None = None
 ) -> list[Array]:
-    return _dense(partial(_momentum, op, lr), grad if param is None else param, velocity, grad)[
-        ::-1
-    ]
+    if param is None or not suit_a_loop(param, velocity, grad):
+        results = _dense(
+            partial(_momentum, op, lr), grad if param is None else param, velocity, grad
+        )
+        return results[::-1]
+    from c2conv.runtime.jit.training import momentum_update
+
+    # The loop checks no bounds, so these reshapes must fail where the sizes differ.
+    velocity, grad = velocity.reshape(param.shape), grad.reshape(param.shape)
+    param, velocity = ctx.writable(param), ctx.writable(velocity).reshape(param.shape)
+    steps = ctx.output(param.shape, param.dtype)
+    rates = lr.item(), op.get_float("momentum", 0), op.get_bool("nesterov")
+    momentum_update(param.ravel(), velocity.ravel(), grad.ravel(), *rates, steps.ravel())
+    return [steps, velocity, param]
 
 
 @kernel("FP16MomentumSGDUpdate", "FP32MomentumSGDUpdate")

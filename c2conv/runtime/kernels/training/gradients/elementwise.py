@@ -13,6 +13,7 @@ from c2conv.netdef.net import Op
 from c2conv.ops.nn import activations
 from c2conv.ops.training.gradients import ELEMENTWISE, forward_of, gradient_types
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core.arrays import suit_a_loop
 from c2conv.runtime.kernels.math.elementwise import aligned, erf
 from c2conv.runtime.kernels.nn.activations import sigmoid
 from c2conv.runtime.registry import kernel
@@ -92,6 +93,12 @@ def chain_rule(
 ) -> Array:
     forward, values = forward_of(op), [first, second] if third is None else [first, second, third]
     dy = values.pop(op.decoded(_upstream_position)).reshape(first.shape)
+    if forward.type == "Relu" and suit_a_loop(values[0], dy):
+        from c2conv.runtime.jit.training import relu_gradient
+
+        dx = ctx.output(dy.shape, dy.dtype)
+        relu_gradient(values[0].reshape(dy.size), dy.ravel(), dx.ravel())
+        return dx
     slope = _DERIVATIVES[forward.type](forward, *(value.reshape(first.shape) for value in values))
     return np.multiply(dy, slope, out=ctx.output(dy.shape, dy.dtype))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from c2conv.netdef.blobs import Array
 from c2conv.netdef.net import Op
 from c2conv.ops.core import dims
 from c2conv.ops.core.layout import is_nhwc
-from c2conv.ops.core.windows import Window, window_of
+from c2conv.ops.core.windows import window_of
 from c2conv.ops.nn import conv, normalization, pool
 from c2conv.ops.nn.fc import elementwise_axis
 from c2conv.ops.training.gradients import forward_of, gradient_types, weight_results
 from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core import ragged
+from c2conv.runtime.kernels.core.arrays import suit_a_loop
 from c2conv.runtime.kernels.core.convolution import convolve, input_gradient, weight_gradient
 from c2conv.runtime.kernels.core.float16 import in_float32
-from c2conv.runtime.kernels.core.windows import channels_first, patches
+from c2conv.runtime.kernels.core.windows import add_windows, by_tap, channels_first, patches
 from c2conv.runtime.kernels.math.matmul import operand
 from c2conv.runtime.kernels.nn.pool import covered
 from c2conv.runtime.kernels.training.gradients.elementwise import summed_like
@@ -29,27 +30,6 @@ from c2conv.runtime.registry import kernel
 
 def _check_upstream(dy: Array, shape: Sequence[dims.Dim]) -> None:
     dims.same_shape(dy.shape, shape, "the shapes of the gradient and of the output")
-
-
-def _add_windows(window: Window, taps: Iterable[Array], image: Array) -> None:
-    """Reverse `patches`: add to `image` an [N, C, *output] array for each kernel position."""
-    spatial = image.shape[2:]
-    counts, heads, tails = zip(*(window.extent(*each) for each in enumerate(spatial)))
-    inner = [slice(max(head, 0), max(head, 0) + size) for head, size in zip(heads, spatial)]
-    sizes = [part.stop + max(tail, 0) for part, tail in zip(inner, tails)]
-    padded = np.zeros((*image.shape[:2], *sizes), image.dtype)
-    for tap, values in zip(np.ndindex(window.kernel), taps):
-        starts = (i * d + max(-head, 0) for i, d, head in zip(tap, window.dilations, heads))
-        places = (
-            slice(at, at + (n - 1) * s + 1, s) for at, n, s in zip(starts, counts, window.strides)
-        )
-        padded[(slice(None), slice(None), *places)] += values
-    image[...] = padded[(slice(None), slice(None), *inner)]
-
-
-def _by_tap(windows: Array, rank: int) -> Iterable[Array]:
-    """Split windows into one [N, C, *output] array for each position in the kernel."""
-    return (windows[:, :, *tap] for tap in np.ndindex(windows.shape[2 : 2 + rank]))
 
 
 def _chosen(op: Op, **gradients: Array) -> list[Array]:
@@ -109,7 +89,7 @@ def locally_connected(ctx: Context, op: Op, x: Array, w: Array, dy: Array) -> li
     dw = np.einsum(f"nm{places},nc{taps}{places}->{weights}", dy, patches(ctx, window, x, nhwc))
     windows = np.einsum(f"nm{places},{weights}->nc{taps}{places}", dy, w)
     dx = ctx.output(x.shape, x.dtype, 2)
-    _add_windows(window, _by_tap(windows, rank), channels_first(dx, nhwc))
+    add_windows(window, by_tap(windows, rank), channels_first(dx, nhwc))
     return _chosen(op, w=dw, b=np.moveaxis(dy.sum(0), 0, -1), x=dx)
 
 
@@ -123,9 +103,15 @@ def pooling(ctx: Context, op: Op, x: Array, y: Array, dy: Array) -> Array:
     if op.type.startswith("Max"):
         if window is None:
             np.multiply(image == y, dy, out=result)
+        elif rank == 2 and y.shape == dy.shape and suit_a_loop(image, y, dy, result):
+            from c2conv.runtime.jit.training import max_pool_gradient
+
+            image, y, dy, result = (a.reshape(-1, *a.shape[2:]) for a in (image, y, dy, result))
+            heads = tuple(window.extent(axis, image.shape[1 + axis])[1] for axis in range(rank))
+            max_pool_gradient(image, y, dy, window.kernel, window.strides, heads, result)
         else:
-            taps = _by_tap(patches(ctx, window, x, nhwc, np.nan), rank)
-            _add_windows(window, ((tap == y) * dy for tap in taps), result)
+            taps = by_tap(patches(ctx, window, x, nhwc, np.nan), rank)
+            add_windows(window, ((tap == y) * dy for tap in taps), result)
         return dx
     if op.type == "LpPoolGradient":
         dy = dy / y ** (pool.exponent(op) - 1)
@@ -136,7 +122,7 @@ def pooling(ctx: Context, op: Op, x: Array, y: Array, dy: Array) -> Array:
     if window is None:
         result[...] = dy
     else:
-        _add_windows(window, [dy] * math.prod(window.kernel), result)
+        add_windows(window, [dy] * math.prod(window.kernel), result)
     if op.type == "LpPoolGradient":
         dx *= x * np.abs(x) ** (pool.exponent(op) - 2)
     return dx
