@@ -10,6 +10,7 @@ from pathlib import Path
 
 SCRIPT = Path(__file__).with_name("compat_script.py")
 TASKS = ("inference", "training", "memory")
+ROUNDS = 3
 
 
 def run(*command):
@@ -29,8 +30,11 @@ def main():
     os.environ.setdefault("MKL_DEBUG_CPU_TYPE", "5")  # else Caffe2's MKL is slow on AMD
     print("| Task | Measure | Caffe2 | c2conv |\n| --- | --- | ---: | ---: |")
     for task in [arguments.only] if arguments.only else TASKS:
-        theirs = run(arguments.caffe2, SCRIPT, task)
-        ours = run(sys.executable, "-m", "c2conv.compat", SCRIPT, task)
+        # The two sides take turns, and each measure is its best of the rounds.
+        commands = (arguments.caffe2,), (sys.executable, "-m", "c2conv.compat")
+        count = 1 if task == "memory" else ROUNDS
+        rounds = [[run(*command, SCRIPT, task) for command in commands] for _ in range(count)]
+        theirs, ours = ({k: min(r[k] for r in side) for k in side[0]} for side in zip(*rounds))
         if not math.isclose(a := theirs.pop("result"), b := ours.pop("result"), rel_tol=1e-2):
             sys.exit(f"{task}: Caffe2 gives {a}, and c2conv {b}")
         for measure, value in theirs.items():

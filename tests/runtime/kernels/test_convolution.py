@@ -24,6 +24,7 @@ def types_in(case):
 @pytest.fixture
 def always_compiled(monkeypatch):
     monkeypatch.setattr(contraction, "_LEAST_COMPILED_WORK", 0)
+    monkeypatch.setattr(contraction, "_NARROW", 0)
     monkeypatch.setattr(contraction, "_WORK_PER_THREAD", 1)
     monkeypatch.setattr(normalization, "_LEAST_COMPILED_SIZE", 1)
     monkeypatch.setattr(arrays, "_LEAST_LOOP_SIZE", 1)

@@ -13,7 +13,9 @@ from c2conv.runtime.threads.budget import team
 
 _LEAST_COMPILED_WORK = 1 << 24  # under this many products, loading numba costs more than it saves
 _WORK_PER_THREAD = 1 << 22
-_MOST_COPIED = 1 << 17  # elements of `b` that NumPy unrolls at once
+# BLAS is faster on a product with few rows or short sums, unless its sums are very long.
+_NARROW, _LONG = 48, 1024
+_MOST_COPIED = 1 << 18  # elements of `b` that NumPy unrolls at once
 
 
 def contract(ctx: Context, a: Array, b: Array, c: Array) -> None:
@@ -23,21 +25,42 @@ def contract(ctx: Context, a: Array, b: Array, c: Array) -> None:
     """
     depth = math.prod(a.shape[2:])
     is_plain = all(each.dtype == FLOAT32 and each.flags.aligned for each in (a, b, c))
+    is_wide = depth > _LONG or min(depth, c.shape[1]) >= _NARROW
     if not (c.size and depth):
         c.fill(0)
-    elif is_plain and c.size * depth >= _LEAST_COMPILED_WORK:
+    elif is_plain and is_wide and c.size * depth >= _LEAST_COMPILED_WORK:
         _contract_compiled(ctx, a, b, c)
     else:
-        _contract_with_blas(a.reshape(*a.shape[:2], depth), b, c)
+        _contract_with_blas(ctx, a.reshape(*a.shape[:2], depth), b, c)
 
 
-def _contract_with_blas(matrices: Array, b: Array, c: Array) -> None:
-    longest = max(range(2 - c.ndim, 0), key=lambda axis: c.shape[axis])
-    if b.size > _MOST_COPIED and c.shape[longest] > 1:
-        for parts in zip(np.array_split(b, 2, longest), np.array_split(c, 2, longest)):
-            _contract_with_blas(matrices, *parts)
+def _contract_with_blas(ctx: Context, matrices: Array, b: Array, c: Array) -> None:
+    """Split a large product along its outermost axis, which keeps the parts of `c` contiguous."""
+    axis = next((axis for axis in range(2 - c.ndim, 0) if c.shape[axis] > 1), None)
+    if b.size > _MOST_COPIED and len(b) > 1:
+        step = max(len(b) * _MOST_COPIED // b.size, 1)
+        for start in range(0, len(b), step):
+            _contract_with_blas(ctx, *(each[start : start + step] for each in (matrices, b, c)))
+    elif b.size > _MOST_COPIED and axis is not None:
+        step = max(c.shape[axis] * _MOST_COPIED // b.size, 1)
+        for start in range(0, c.shape[axis], step):
+            part = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
+            _contract_with_blas(ctx, matrices, b[part], c[part])
     else:
-        c[...] = (matrices @ b.reshape(len(b), matrices.shape[2], -1)).reshape(c.shape)
+        unrolled = _reshaped(ctx, b, (len(b), matrices.shape[2], -1))
+        if c[0, 0].flags.c_contiguous:
+            np.matmul(matrices, unrolled, out=c.reshape(*c.shape[:2], -1))
+        else:
+            c[...] = (matrices @ unrolled).reshape(c.shape)
+
+
+def _reshaped(ctx: Context, view: Array, shape: tuple[int, ...]) -> Array:
+    """Reshape a view. If that takes a copy, the context supplies its memory."""
+    try:
+        return view.reshape(shape, copy=False)
+    except ValueError:
+        np.copyto(copy := ctx.scratch(view.shape, view.dtype), view)
+        return copy.reshape(shape)
 
 
 def _contract_compiled(ctx: Context, a: Array, b: Array, c: Array) -> None:
