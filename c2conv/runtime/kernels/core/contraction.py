@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -44,7 +45,7 @@ def _contract_with_blas(ctx: Context, matrices: Array, b: Array, c: Array) -> No
     elif b.size > _MOST_COPIED and axis is not None:
         step = max(c.shape[axis] * _MOST_COPIED // b.size, 1)
         for start in range(0, c.shape[axis], step):
-            part = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
+            part: Any = (..., slice(start, start + step), *[slice(None)] * (-1 - axis))
             _contract_with_blas(ctx, matrices, b[part], c[part])
     else:
         unrolled = _reshaped(ctx, b, (len(b), matrices.shape[2], -1))
