@@ -9,7 +9,6 @@ from c2conv.runtime.context import Context
 from c2conv.runtime.kernels.core import arrays, contraction
 from c2conv.runtime.kernels.core.convolution import convolve, input_gradient, weight_gradient
 from c2conv.runtime.kernels.core.windows import channels_first, patches
-from c2conv.runtime.kernels.nn import normalization
 from c2conv.runtime.threads.budget import within_budget
 from tests.support.cases import all_cases, assert_matches
 from tests.support.paths import on_backend
@@ -26,8 +25,7 @@ def always_compiled(monkeypatch):
     monkeypatch.setattr(contraction, "_LEAST_COMPILED_WORK", 0)
     monkeypatch.setattr(contraction, "_NARROW", 0)
     monkeypatch.setattr(contraction, "_WORK_PER_THREAD", 1)
-    monkeypatch.setattr(normalization, "_LEAST_COMPILED_SIZE", 1)
-    monkeypatch.setattr(arrays, "_LEAST_LOOP_SIZE", 1)
+    monkeypatch.setattr(arrays, "LEAST_LOOP_SIZE", 1)
 
 
 @pytest.mark.parametrize(

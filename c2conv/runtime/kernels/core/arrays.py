@@ -9,7 +9,7 @@ import numpy as np
 from c2conv.netdef.blobs import FLOAT32, Array
 from c2conv.runtime.context import Context
 
-_LEAST_LOOP_SIZE = 1 << 14
+LEAST_LOOP_SIZE = 1 << 14  # under this, loading numba costs more than it saves
 
 
 def as_matrix(x: Array, axis: int = 1) -> Array:
@@ -38,5 +38,5 @@ def loop_input(array: Array) -> Array:
 def suit_a_loop(*arrays: Array) -> bool:
     """Whether these are contiguous float32 arrays, and large enough to repay loading numba."""
     return all(
-        a.dtype == FLOAT32 and a.flags.c_contiguous and a.size >= _LEAST_LOOP_SIZE for a in arrays
+        a.dtype == FLOAT32 and a.flags.c_contiguous and a.size >= LEAST_LOOP_SIZE for a in arrays
     )

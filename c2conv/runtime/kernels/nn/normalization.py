@@ -11,13 +11,12 @@ from c2conv.netdef.net import Op
 from c2conv.ops.core.layout import channel_axis, is_nhwc
 from c2conv.ops.nn import normalization
 from c2conv.runtime.context import Context
+from c2conv.runtime.kernels.core import arrays
 from c2conv.runtime.kernels.core.arrays import as_matrix
 from c2conv.runtime.kernels.core.float16 import in_float32
 from c2conv.runtime.kernels.core.windows import channels_first
 from c2conv.runtime.registry import kernel
 from c2conv.runtime.threads.budget import team
-
-_LEAST_COMPILED_SIZE = 1 << 14  # under this, loading the compiler costs more than it saves
 
 
 def moments(ctx: Context, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
@@ -31,13 +30,13 @@ def moments(ctx: Context, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array
 
 def as_planes(op: Op, x: Array) -> Array | None:
     """Return images as [N, C, pixels], if the compiled loops of SpatialBN suit them."""
-    if x.dtype != FLOAT32 or is_nhwc(op) or x.ndim < 3 or x.size < _LEAST_COMPILED_SIZE:
+    if x.dtype != FLOAT32 or is_nhwc(op) or x.ndim < 3 or x.size < arrays.LEAST_LOOP_SIZE:
         return None
     return np.ascontiguousarray(x).reshape(*x.shape[:2], -1)
 
 
 def team_for(x: Array) -> tuple[int, int]:
-    return team(x.size // _LEAST_COMPILED_SIZE)
+    return team(x.size // arrays.LEAST_LOOP_SIZE)
 
 
 def _affine(ctx: Context, x: Array, factor: Array, offset: Array) -> Array:
@@ -136,7 +135,7 @@ def lrn(ctx: Context, op: Op, x: Array) -> list[Array]:
     response, nhwc = op.decoded(normalization.response_of), is_nhwc(op)
     y, alpha = ctx.output(x.shape, x.dtype), np.float32(response.alpha / response.size)
     divisor = ctx.output(x.shape, x.dtype, 1)
-    if response.beta == 0.75 and not nhwc and x.size >= _LEAST_COMPILED_SIZE:
+    if response.beta == 0.75 and not nhwc and x.size >= arrays.LEAST_LOOP_SIZE:
         from c2conv.runtime.jit.lrn import normalize
 
         shape, bias = (*x.shape[:2], -1), np.float32(response.bias)
